@@ -1,0 +1,1 @@
+"""The command line, and everything that needs both sides: nodes, scripts and audits."""

@@ -1,0 +1,1 @@
+"""The provider's side: the decoder service, its log, and the attacks on that log."""

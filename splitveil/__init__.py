@@ -1,0 +1,1 @@
+"""What both parties need: the wire, TLS, slices of a model and the inverter."""

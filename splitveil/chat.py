@@ -1,0 +1,129 @@
+"""Messages to tokens, remembering which characters of which message each token came from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+from tokenizers import Tokenizer
+
+from splitveil.errors import BadInput, first_line
+
+_SLOT = re.compile("\ue000(\\d+)\ue001")
+
+
+class Message(NamedTuple):
+    role: str  # system, user or assistant
+    content: str
+
+
+class Place(NamedTuple):
+    message: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Rendering:
+    tokens: list[int]
+    places: list[Place | None]  # None for the template's own tokens
+
+
+class ChatFormat:
+    """The model's chat template. Without one, messages are joined by newlines and the model continues the last."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.backend = _copy(tokenizer)
+        self._literal = _copy(tokenizer)
+        self._literal.encode_special_tokens = True
+        self.special = {token for token, added in self.backend.get_added_tokens_decoder().items() if added.special}
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._literal.encode(text, add_special_tokens=False).ids)
+
+    def offsets(self, text: str) -> list[tuple[int, int]]:
+        return list(self._literal.encode(text, add_special_tokens=False).offsets)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.backend.decode(list(tokens), skip_special_tokens=False))
+
+    def render(self, messages: Sequence[Message]) -> Rendering:
+        text = self._apply(messages)
+        contents = self._locate(messages, text)
+        tokens, places = [], []
+        for token, (start, end) in self._tokenize(text, contents):
+            found = next((content for content in contents if start < content.end and end > content.start), None)
+            tokens.append(token)
+            places.append(found and found.place(start, end))
+        return Rendering(tokens, places)
+
+    def _apply(self, messages: Sequence[Message]) -> str:
+        if not self.tokenizer.chat_template:
+            joints = ("" if message.role == "assistant" else "\n" for message in messages[1:])
+            return "".join(joint + message.content for joint, message in zip(("", *joints), messages, strict=True))
+        try:
+            listed = [message._asdict() for message in messages]
+            return str(self.tokenizer.apply_chat_template(listed, tokenize=False, add_generation_prompt=True))
+        except TemplateError as error:
+            raise BadInput(f"the model's chat template refuses this conversation: {first_line(error)}") from None
+
+    def _locate(self, messages: Sequence[Message], text: str) -> list["_Content"]:
+        """Render again with numbered slots, so that a message which quotes the template is not mistaken for it."""
+        slots = [Message(message.role, f"\ue000{index}\ue001") for index, message in enumerate(messages)]
+        parts = _SLOT.split(self._apply(slots))
+        contents, cursor = [], 0
+        for literal, number in zip(parts[::2], parts[1::2], strict=False):
+            if (at := text.find(literal, cursor)) >= 0:
+                cursor = at + len(literal)
+            whole = messages[int(number)].content
+            # Templates may trim a message, and may rewrite a reply beyond recognition.
+            kept = whole if text.startswith(whole, cursor) else whole.strip()
+            if (at := text.find(kept, cursor)) >= 0:
+                cursor = at + len(kept)
+                contents.append(_Content(int(number), at, cursor, whole.find(kept)))
+            elif messages[int(number)].role != "assistant":
+                raise BadInput("the model's chat template rewrites this message, so it could not be audited")
+        return [content for content in contents if content.end > content.start]
+
+    def _tokenize(self, text: str, contents: list["_Content"]) -> list[tuple[int, tuple[int, int]]]:
+        """Tokenize as the model's own pipeline does, except that a control token typed in a message stays text."""
+        encoding = self.backend.encode(text, add_special_tokens=not self.tokenizer.chat_template)
+        done: list[tuple[int, tuple[int, int]]] = []
+        run: list[tuple[int, tuple[int, int]]] = []
+
+        def close_run() -> None:
+            if any(token in self.special for token, _ in run):
+                first, last = done[-1][1][1] if done else 0, run[-1][1][1]
+                again = self._literal.encode(text[first:last], add_special_tokens=False)
+                run[:] = [(token, (first + a, first + b)) for token, (a, b) in zip(again.ids, again.offsets, strict=True)]
+            done.extend(run)
+            run.clear()
+
+        for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            if token in self.special and not any(start < each.end and end > each.start for each in contents):
+                close_run()
+                done.append((token, (start, end)))
+            else:
+                run.append((token, (start, end)))
+        close_run()
+        return done
+
+
+class _Content(NamedTuple):
+    message: int
+    start: int
+    end: int
+    trimmed: int
+
+    def place(self, start: int, end: int) -> Place:
+        shift = self.trimmed - self.start
+        return Place(self.message, max(start, self.start) + shift, min(end, self.end) + shift)
+
+
+def _copy(tokenizer: Any) -> Tokenizer:
+    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend.no_truncation()
+    backend.no_padding()
+    return backend

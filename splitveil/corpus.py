@@ -1,0 +1,111 @@
+"""Public text, for training keys and attacks."""
+
+import hashlib
+import random
+import re
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from splitveil.chat import ChatFormat, Message
+from splitveil.errors import BadInput, explain
+from splitveil.files import read_text
+
+SHIPPED = Path(__file__).parent / "data" / "corpus.jsonl"
+HELD_OUT_EVERY = 10
+TURN_CHARACTERS = 240
+
+
+class _Entry(BaseModel):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class _Line(BaseModel):
+    text: str = ""
+    messages: list[_Entry] = []
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Each document is a dialogue. Prose is dealt out as turns, since a model only ever meets it inside one."""
+
+    documents: list[list[Message]]
+
+    @classmethod
+    def load(cls, path: Path | None = None) -> "Corpus":
+        """Read JSON Lines (`text` or `messages` on each line), or plain text with blank lines between documents."""
+        path = path or SHIPPED
+        text = read_text(path)
+        if path.suffix.lower() in (".jsonl", ".ndjson"):
+            numbered = enumerate(text.split("\n"), 1)
+            documents = [_parse(line, f"{path}, line {number}") for number, line in numbered if line.strip()]
+        else:
+            documents = [_as_turns(block) for block in re.split(r"\n\s*\n", text) if block.strip()]
+        if not documents:
+            raise BadInput(f"{path} holds no text")
+        return cls(documents)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self.documents).encode()).hexdigest()
+
+    def split(self) -> tuple["Corpus", "Corpus"]:
+        """The part to train on, and a tenth that is held out. A single document has to serve as both."""
+        training = [each for index, each in enumerate(self.documents) if index % HELD_OUT_EVERY]
+        return Corpus(training or self.documents), Corpus(self.documents[::HELD_OUT_EVERY])
+
+    def texts(self, *roles: str) -> list[str]:
+        return [message.content for each in self.documents for message in each if message.role in roles]
+
+    def rows(self, chat: ChatFormat, count: int, length: int, draws: random.Random) -> Tensor:
+        """Token rows that look like conversations from their first position on, as [count, length]."""
+        return torch.tensor([self._row(chat, length, draws) for _ in range(count)])
+
+    def _row(self, chat: ChatFormat, length: int, draws: random.Random) -> list[int]:
+        turns: list[str] = []
+        system: list[Message] = []
+        size = 0
+        while size < length:
+            document = draws.choice(self.documents)
+            if not turns and "system" in (chat.tokenizer.chat_template or ""):
+                system = [message for message in document[:1] if message.role == "system"]
+            spoken = [message.content for message in document if message.role != "system"]
+            for content in spoken[draws.randrange((len(spoken) + 1) // 2) * 2 :]:
+                turns.append(content)
+                size += len(chat.encode(content)) - 1
+                if size >= length:
+                    break
+            size += 1
+        messages = [Message(role, content) for role, content in zip(cycle(("user", "assistant")), turns)]
+        try:
+            tokens = chat.render(system + messages).tokens
+        except BadInput:
+            # Some templates mention the system role only to refuse it.
+            tokens = chat.render(messages).tokens
+        return (tokens * (length // len(tokens) + 1))[:length]
+
+
+def _parse(line: str, where: str) -> list[Message]:
+    try:
+        parsed = _Line.model_validate_json(line)
+    except ValidationError as error:
+        raise BadInput(f"{where}: {explain(error)}") from None
+    document = [Message(entry.role, entry.content) for entry in parsed.messages] or _as_turns(parsed.text)
+    if not any(message.content.strip() for message in document if message.role != "system"):
+        raise BadInput(f"{where}: expected `text` or `messages`")
+    return document
+
+
+def _as_turns(text: str) -> list[Message]:
+    turns = [""]
+    for sentence in re.split(r"(?<=[.!?])(?=\s)|(?=\n)", text.strip()):
+        if len(turns[-1]) > TURN_CHARACTERS:
+            turns.append("")
+        turns[-1] += sentence
+    return [Message(role, turn.strip()) for role, turn in zip(cycle(("user", "assistant")), turns) if turn.strip()]

@@ -1,0 +1,61 @@
+"""Owner-only files, and the format versions of what users store."""
+
+import os
+import sqlite3
+import tempfile
+from pathlib import Path
+
+from splitveil.errors import BadInput
+
+
+def private_folder(path: Path) -> Path:
+    if not path.parent.exists():
+        private_folder(path.parent)
+    path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Replace `path` in one step, so that an interruption leaves the old file whole."""
+    with tempfile.NamedTemporaryFile(dir=private_folder(path.parent), prefix=".", delete=False) as draft:
+        draft.write(data)
+        draft.flush()
+        os.fsync(draft.fileno())
+    os.replace(draft.name, path)
+
+
+def touch_private(path: Path) -> Path:
+    private_folder(path.parent)
+    # Closing any descriptor of a database drops this process's locks on it, so an existing file is left alone.
+    if not path.exists():
+        path.touch(mode=0o600)
+    return path
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+
+
+def check_format(path: Path, found: int, supported: int) -> None:
+    if found > supported:
+        raise BadInput(f"{path} has format {found}, but this splitveil reads up to format {supported}; upgrade it")
+
+
+def open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
+    """Open or create a versioned database. A committed row survives the death of the process."""
+    database = sqlite3.connect(touch_private(path), check_same_thread=False, timeout=30)
+    try:
+        (found,) = database.execute("PRAGMA user_version").fetchone()
+    except sqlite3.DatabaseError as error:
+        raise BadInput(f"cannot open {path}: {error}") from None
+    check_format(path, found, version)
+    if found == 0:
+        database.execute("PRAGMA journal_mode = WAL")
+        database.executescript(f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT;")
+    database.execute("PRAGMA synchronous = NORMAL")
+    return database

@@ -1,0 +1,116 @@
+"""Running any span of a transformers model's layers.
+
+The stock forward pass always runs, so masks, positions and scaling stay the family's own. A gate on each
+layer skips it before the span, and ends the pass after it. "Layer n" names the states that enter layer n,
+so layer `depth` is what the last layer puts out, before the final norm.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from splitveil.errors import BadInput
+from splitveil.memory import KeyValues, Memory
+
+UNSTATED_CONTEXT = 8192
+
+
+@dataclass
+class _Span:
+    enter: int
+    leave: int | None  # None runs on through the head
+    states: Tensor | None  # None starts from tokens
+
+
+class _Left(Exception):
+    """Ends the stock forward pass at the end of a span."""
+
+
+_span: ContextVar[_Span | None] = ContextVar("span", default=None)
+
+
+class Stack:
+    """A causal model, whole or in part. Tokens are [rows, positions], states [rows, positions, width]."""
+
+    def __init__(self, model: Any, cacheable: bool = True) -> None:
+        config = model.config.get_text_config()
+        self.model = model.eval().requires_grad_(False)
+        self.cacheable = cacheable
+        self.depth: int = config.num_hidden_layers
+        self.width: int = config.hidden_size
+        self.context: int = getattr(config, "max_position_embeddings", None) or UNSTATED_CONTEXT
+        self.embeddings: Tensor = model.get_input_embeddings().weight
+        self.vocabulary = len(self.embeddings)
+        self.device, self.dtype = self.embeddings.device, self.embeddings.dtype
+        self.layers = _find_layers(model, self.depth)
+        self._layers_return_tuples = False
+        for index, layer in enumerate(self.layers):
+            layer.forward = partial(self._gate, index, layer.forward)
+        if not next(self.layers[0].parameters()).is_meta:
+            # A skipped layer must answer in the family's own form, which only a real call shows.
+            self.encode(torch.zeros(1, 1, dtype=torch.long), 1)
+
+    def encode(self, tokens: Tensor, leave: int, memory: Memory | None = None) -> Tensor:
+        return self._run(tokens, 0, leave, memory)
+
+    def advance(self, states: Tensor, enter: int, leave: int, memory: Memory | None = None) -> Tensor:
+        return states if enter == leave else self._run(states, enter, leave, memory)
+
+    def logits(self, states: Tensor, enter: int, memory: Memory | None = None, last_only: bool = False) -> Tensor:
+        final = self.advance(states, enter, self.depth, memory)
+        return self._run(final[:, -1:] if last_only else final, self.depth, None, None).float()
+
+    def _run(self, inputs: Tensor, enter: int, leave: int | None, memory: Memory | None) -> Tensor:
+        inputs = inputs.to(self.device, self.dtype if inputs.is_floating_point() else None)
+        if memory is None:
+            return self._forward(inputs, enter, leave, None)
+        if not self.cacheable:
+            return self._forward(memory.replay(inputs), enter, leave, None)[:, -inputs.shape[1] :]
+        outputs = self._forward(inputs, enter, leave, memory.key_values)
+        memory.key_values.length += inputs.shape[1]
+        return outputs
+
+    def _forward(self, inputs: Tensor, enter: int, leave: int | None, cache: KeyValues | None) -> Tensor:
+        given_states = inputs.is_floating_point()
+        span = _Span(enter, leave, inputs if given_states else None)
+        tokens = inputs.new_zeros(inputs.shape[:2], dtype=torch.long) if given_states else inputs
+        caching = {"use_cache": False} if cache is None else {"use_cache": True, "cache": cache}
+        previous = _span.set(span)
+        try:
+            with suppress(_Left):
+                span.states = self.model(input_ids=tokens, **caching).logits
+        finally:
+            _span.reset(previous)
+        assert span.states is not None
+        return span.states
+
+    def _gate(self, index: int, forward: Callable[..., Any], hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
+        span = _span.get()
+        if span is None:
+            return forward(hidden_states, *args, **kwargs)
+        if index < span.enter:
+            return (span.states, None, None) if self._layers_return_tuples else span.states
+        if index == span.enter and span.states is not None:
+            hidden_states = span.states
+        if span.leave == 0:
+            span.states = hidden_states
+            raise _Left
+        output = forward(hidden_states, *args, **kwargs)
+        self._layers_return_tuples = not isinstance(output, Tensor)
+        if index + 1 == span.leave:
+            span.states = output[0] if self._layers_return_tuples else output
+            raise _Left
+        return output
+
+
+def _find_layers(model: Any, depth: int) -> nn.ModuleList:
+    for module in (*model.get_decoder().modules(), *model.modules()):
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return module
+    raise BadInput(f"{type(model).__name__} has no single list of {depth} layers to cut")

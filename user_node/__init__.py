@@ -1,0 +1,1 @@
+"""The user's side: text steps, encoders, keys, conversations and the ledger."""

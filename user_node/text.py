@@ -1,0 +1,45 @@
+"""A scheme's text step: what happens to a message before it is tokenized, and to the reply before it is shown."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from user_node.marks import Marked, Span
+
+
+class Swap(NamedTuple):
+    kind: str
+    real: Span  # in the message as written, without marks
+    sent: Span  # in the message as sent
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    text: str
+    swaps: tuple[Swap, ...] = ()  # in order; all other text is sent unchanged
+    warnings: tuple[str, ...] = ()
+
+
+class Restorer:
+    """Turns one streamed reply into what the user is shown. This one changes nothing."""
+
+    def feed(self, piece: str) -> str:
+        """The text that can be shown now. Some may be held back until it is clear what it is."""
+        return piece
+
+    def finish(self) -> str:
+        return ""
+
+    def warnings(self) -> list[str]:
+        """Known once the reply is finished."""
+        return []
+
+
+class TextStep:
+    """One conversation's text step. This one changes nothing."""
+
+    def hide(self, message: Marked) -> Outgoing:
+        """Called once for each system or user message, in order. If it raises, nothing is sent."""
+        return Outgoing(message.text)
+
+    def restorer(self) -> Restorer:
+        return Restorer()
