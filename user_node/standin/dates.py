@@ -1,0 +1,126 @@
+"""Reading dates, and writing another date in the same format."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
+WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()  # noqa: SIM905
+LEAP_YEAR = 2024  # for a date without a year, so that 29 February can be read
+
+_MONTH = "(?P<name>" + "|".join([*MONTHS, "Sept", *(month[:3] for month in MONTHS)]) + ")"
+_DAY = r"(?P<day>\d{1,2})(?P<ordinal>st|nd|rd|th)?"
+_YEAR = r"(?P<year>[12]\d{3})"
+_TIME = r"(?:[ T](?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d))?"
+_FORMATS = [
+    re.compile(rf"(?<![^\W_])(?<!\d[./-]){pattern}(?!\d|[./]\d|(?<=[a-z])[a-z])", re.IGNORECASE)
+    for pattern in (
+        rf"{_YEAR}(?P<gap>[-/.])(?P<month>\d\d?)(?P=gap)(?P<day>\d\d?){_TIME}",
+        rf"(?P<one>\d\d?)(?P<gap>[-/.])(?P<two>\d\d?)(?P=gap){_YEAR}{_TIME}",
+        r"(?P<one>\d\d?)/(?P<two>\d\d?)/(?P<year>\d\d)",
+        rf"{_DAY}-{_MONTH}-(?P<year>\d\d|\d{{4}})",
+        rf"{_DAY}(?: of)? ?{_MONTH}(?:\.?,? ?{_YEAR})?",
+        rf"{_MONTH}\.? (?:the )?{_DAY}(?:,? {_YEAR})?",
+        rf"{_MONTH}\.?,? {_YEAR}",
+    )
+]
+_LONE_FIELDS = [
+    re.compile(rf"(?<![\w$€£.,]){pattern}(?!\w|[.,]\d)", re.IGNORECASE)
+    for pattern in (r"(?P<year>(?:1[89]|20)\d\d)", f"(?P<weekday>{'|'.join(WEEKDAYS)})", f"(?-i:{_MONTH})")
+]
+_FIELDS = ("year", "month", "name", "day", "ordinal", "one", "two", "hour", "minute", "second", "weekday")
+
+
+class WrittenDate:
+    def __init__(self, match: re.Match[str]) -> None:
+        self._match = match
+        self.start, self.end = match.span()
+        self.fields = {name: text for name, text in match.groupdict().items() if text and name in _FIELDS}
+
+    @property
+    def has_day(self) -> bool:
+        return "day" in self.fields or "one" in self.fields
+
+    @property
+    def day_first(self) -> bool | None:
+        """Which way round a date in digits is, if it shows."""
+        one, two = int(self.fields.get("one", 0)), int(self.fields.get("two", 0))
+        if max(one, two) > 12:
+            return one > 12
+        return True if one and "." in self._match[0] else None
+
+    def read(self, day_first: bool = False, year: int = LEAP_YEAR) -> datetime | None:
+        """None if no such day exists. A missing field is taken from the middle of its range."""
+        fields = self._named(day_first)
+        if "weekday" in fields:
+            return datetime(2024, 1, 1 + WEEKDAYS.index(fields["weekday"].title()))  # that year began on a Monday
+        if "year" in fields:
+            year = int(fields["year"])
+            year += 0 if len(fields["year"]) == 4 else 2000 if year < 40 else 1900
+        try:
+            names = [month[:3] for month in MONTHS]
+            month = names.index(fields["name"][:3].title()) + 1 if "name" in fields else int(fields.get("month", 7))
+            hour, minute, second = (int(fields.get(name, 0)) for name in ("hour", "minute", "second"))
+            return datetime(year, month, int(fields.get("day", 15)), hour, minute, second)
+        except ValueError:
+            return None
+
+    def write(self, moment: datetime, day_first: bool = False) -> str:
+        fields, text = self._named(day_first), self._match[0]
+        numbers = [fields[name] for name in ("day", "month") if name in fields]
+        padded = any(n[0] == "0" for n in numbers) or (len(numbers) == 2 and all(len(n) == 2 for n in numbers))
+        name = fields.get("name", "")
+        values = {
+            "year": f"{moment.year:04}"[-len(fields.get("year", "")) :],
+            "month": f"{moment.month:0{1 + padded}}",
+            "day": f"{moment.day:0{1 + padded}}",
+            "name": MONTHS[moment.month - 1][: None if name.title() in MONTHS else 3],
+            "ordinal": _ordinal(moment.day),
+            "weekday": WEEKDAYS[moment.weekday()],
+        } | {unit: f"{getattr(moment, unit):02}" for unit in ("hour", "minute", "second")}
+        for group in sorted(self.fields, key=self._match.start, reverse=True):
+            old, new = self.fields[group], values[self._name_of(group, day_first)]
+            new = new.lower() if old.islower() else new.upper() if old.isupper() else new
+            text = text[: self._match.start(group) - self.start] + new + text[self._match.end(group) - self.start :]
+        return text
+
+    def _named(self, day_first: bool) -> dict[str, str]:
+        return {self._name_of(group, day_first): text for group, text in self.fields.items()}
+
+    def _name_of(self, group: str, day_first: bool) -> str:
+        if group not in ("one", "two"):
+            return group
+        return "day" if (group == "one") == (day_first if self.day_first is None else self.day_first) else "month"
+
+
+def find_dates(text: str, *, lone_fields: bool = False) -> Iterator[WrittenDate]:
+    """With `lone_fields`, a year, month or weekday by itself counts too."""
+    matches = [match for form in _FORMATS + (_LONE_FIELDS if lone_fields else []) for match in form.finditer(text)]
+    end = 0
+    for match in sorted(matches, key=lambda match: (match.start(), -match.end())):
+        if match.start() >= end:
+            end = match.end()
+            yield WrittenDate(match)
+
+
+def as_date(value: str, *, lone_fields: bool = False) -> WrittenDate | None:
+    first = next(find_dates(value, lone_fields=lone_fields), None)
+    return first if first and (first.start, first.end) == (0, len(value)) else None
+
+
+def common_spellings(moment: datetime, *, with_year: bool, day_first: bool) -> list[str]:
+    """The usual ways to write a day, in an order that is the same for every day."""
+    day, month, year = moment.day, moment.month, moment.year
+    days = (str(day), f"{day}{_ordinal(day)}", f"{day:02}")
+    names = (MONTHS[month - 1], MONTHS[month - 1][:3])
+    spellings = [text for n in names for d in days for text in (f"{d} {n}", f"{d} of {n}", f"{n} {d}")]
+    if not with_year:
+        return spellings
+    full = [f"{text}{',' if text[0].isalpha() else ''} {year}" for text in spellings]
+    orders = [(day, month), (month, day)][:: 1 if day_first else -1]
+    digits = [f"{one:0{width}}/{two:0{width}}/{year}" for one, two in orders for width in (2, 1)]
+    return [*full, f"{year}-{month:02}-{day:02}", *digits, *spellings]
+
+
+def _ordinal(day: int) -> str:
+    return "th" if 11 <= day <= 13 else {1: "st", 2: "nd", 3: "rd"}.get(day % 10, "th")

@@ -1,0 +1,105 @@
+"""Finding card, account and identity numbers, while amounts, measurements and sums stay."""
+
+import re
+from collections.abc import Iterator
+
+from user_node.standin.dates import find_dates
+from user_node.standin.kinds import Found, Kind
+from user_node.standin.quantities import is_quantity
+
+_LABELLED = re.compile(
+    r"\b(?:acc(?:oun)?t|a/c|card|iban|routing|sort code|ssn|social security|national insurance|ni|nhs|mrn|medical record"
+    r"|passport|licen[cs]e|plate|policy|claim|member(?:ship)?|customer|patient|employee|student|tax|vat|order|invoice"
+    r"|booking|reservation|confirmation|tracking|ticket|case|ref(?:erence)?|serial|vin|imei|hospital|insurance|badge"
+    r"|(?:\w{0,20}_|[a-z]{3,12}(?-i:(?=I)))?id|zip|post(?:al)? ?code|phone|tel|telephone|mobile|cell|fax|ext|extension|my number|ending"
+    r"|ends (?:in|with)|last (?:four|4))"
+    r"(?:[\s_:=#\"'.?(]{0,5}(?:number|num|no|nr|id|code|ref|reference|digits|is|was|are|in|with|it['’]s)\b){0,4}"
+    r"[\s:=#\"'.?(]{0,6}(?<![^\W_])(?P<value>(?:[a-z]{1,5}[/-]?|(?-i:[A-Z]{2} ))?\d[a-z\d]*+(?:[/.-][a-z\d]++| \d{2,}+\b(?![.,]\d)){0,8})",
+    re.IGNORECASE,
+)
+_PIN = re.compile(
+    r"\b(?:pin|cvv|cvc|otp|passcode|(?:security|verification|door|gate|access) code)\b\D{0,40}?(\d{3,8})\b", re.I
+)
+_IBAN = re.compile(r"\b[a-z]{2}\d\d(?:[a-z\d]{11,30}|(?: [a-z\d]{4})(?: (?=[a-z]{0,3}\d)[a-z\d]{1,4}){2,7})\b", re.I)
+_DIGITS = re.compile(r"(?<![\w.,])\d++(?:[ .-]\d++)*+(?![^\W_])")
+_MIXED = re.compile(r"(?<![\w-])(?=[a-z\d-]{0,40}?\d)[a-z\d]++(?:-[a-z\d]++)*+", re.IGNORECASE)
+_TECHNICAL = re.compile(
+    r"0[xb][\da-f]+|(?:cve|cwe|rfc|iso|iec|ieee|kb|ora|err|error|e|ts|cs|sql)-?[\d-]+|\d+[a-z]{1,4}|[\d-]+t\d\d", re.I
+)
+_SUM_BEFORE = re.compile(
+    r"(?:[\d)] ?[-+*/×÷^%<>] ?|\b(?:times|plus|minus|by|root of|factors? of|factori[sz]e|multiply|divide|add|subtract"
+    r"|sum of|product of|convert|error|error code|errno|exit code|status|timestamp|epoch|seed|population of):? )\Z",
+    re.IGNORECASE,
+)
+_SUM_AFTER = re.compile(r" ?[+*/×÷^=] ?[\d(?]| - \d| (?:times|plus|minus|divided|multiplied|squared|(?:a )?prime)\b")
+_CALL_BEFORE = re.compile(r"\b(?:call|ring|text|reach|dial|phone|contact|messages?|number|answering)\b\D{0,30}\Z", re.I)
+_LONG_NUMBER = re.compile(r"\d(?:[,. -]?\d){3,}+")
+
+
+def find_identifiers(text: str, code: bytearray, *, strict: bool) -> Iterator[Found]:
+    undated = list(text)
+    for date in find_dates(text):
+        if date.read():
+            undated[date.start : date.end] = "|" * (date.end - date.start)
+    text = "".join(undated)
+    for label in _LABELLED.finditer(text):
+        value = label["value"]
+        is_amount = is_quantity(text, *label.span("value")) or re.fullmatch(r"\d+\.\d\d?", value)
+        if len(value) >= 4 and sum(map(str.isdecimal, value)) >= 2 and not is_amount:
+            yield Found(*label.span("value"), Kind.CODE if re.search("[a-zA-Z]", value) else Kind.NUMBER)
+    yield from (Found(*pin.span(1), Kind.NUMBER) for pin in _PIN.finditer(text) if not is_quantity(text, *pin.span(1)))
+    for iban in _IBAN.finditer(text):
+        if sum(map(str.isdecimal, iban[0])) >= 8:
+            yield Found(*iban.span(), Kind.CODE)
+    for number in _DIGITS.finditer(text):
+        if _names_something(number, bool(code[number.start()])):
+            yield Found(*number.span(), Kind.NUMBER)
+    for mixed in _MIXED.finditer(text):
+        digits = sum(map(str.isdecimal, mixed[0]))
+        is_reference = digits >= 5 and len(mixed[0]) >= 7 and re.search("[a-zA-Z]", mixed[0])
+        if is_reference and not code[mixed.start()] and (strict or not _TECHNICAL.fullmatch(mixed[0])):
+            yield Found(*mixed.span(), Kind.CODE)
+    if strict:
+        for number in _LONG_NUMBER.finditer(text):
+            if re.search(r"\d{5}|(?:\d\D?){7}", number[0]) or not is_quantity(text, *number.span()):
+                yield Found(*number.span(), Kind.NUMBER)
+
+
+def _names_something(number: re.Match[str], in_code: bool) -> bool:
+    text, (start, end) = number.string, number.span()
+    groups = re.findall(r"\d+", number[0])
+    digits = "".join(groups)
+    if len(digits) < 7 or is_quantity(text, start, end):
+        return False
+    if 13 <= len(digits) <= 19 and len(groups[0]) >= 4 and _passes_luhn(digits):
+        return True
+    if _SUM_BEFORE.search(text, max(0, start - 20), start) or _SUM_AFTER.match(text, end):
+        return False
+    if "." in number[0] and (len(groups) < 4 or " " in number[0] or "-" in number[0]):
+        return False  # decimals, or a version
+    if _CALL_BEFORE.search(text, max(0, start - 40), start):
+        return True
+    if len(groups) == 1:
+        is_round = (
+            digits.endswith("0000")
+            or bin(int(digits[:30]) + 1).count("1") == 1
+            or bin(int(digits[:30])).count("1") == 1
+        )
+        is_field = text[start - 1 : start] == "," or text[end : end + 2].strip(",").isdecimal()
+        return not is_round and len(digits) >= (12 if in_code else 9 if is_field else 8)
+    is_range = (
+        len(groups) == 2
+        and "-" in number[0]
+        and len(groups[1]) - len(groups[0]) < 2
+        and (
+            all(re.fullmatch(r"1\d{3}|20\d\d", group) for group in groups)
+            or all(group.endswith("0") for group in groups)
+        )
+    )
+    is_list = len(groups) > 6 or any(len(group) == 1 for group in groups[1:] if " " in number[0])
+    return not is_range and (not is_list or max(map(len, groups)) >= 4)
+
+
+def _passes_luhn(digits: str) -> bool:
+    doubled = (sum(divmod(int(digit) * (1 + index % 2), 10)) for index, digit in enumerate(reversed(digits)))
+    return sum(doubled) % 10 == 0

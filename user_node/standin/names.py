@@ -1,0 +1,164 @@
+"""Finding names of people, places and organisations. Whether one is well known is judged elsewhere."""
+
+import re
+from collections.abc import Iterator
+
+from user_node.standin.dates import MONTHS, WEEKDAYS
+from user_node.standin.kinds import Found, Kind
+from user_node.standin.lexicon import frequency, is_common_name, is_term
+from user_node.standin.reading import Reading, Word
+from user_node.standin.wordlists import INSTITUTION_WORDS, LEGAL_FORMS, STOP_WORDS, TITLES, listed, word_set
+
+_RELATIONS = (
+    "wife|husband|partner|son|daughter|child|mother|mum|mom|father|dad|brother|sister|aunt|uncle|cousin|niece|nephew"
+    "|grand(?:mother|father|ma|pa|son|daughter)|friend|boyfriend|girlfriend|colleague|coworker|boss|manager"
+    "|neighbou?r|landlord|tenant|carer|nurse|patient|pt|customer|client|employee|caller"
+)
+_TITLE = rf"\b(?:{'|'.join(sorted(TITLES - {'miss'}))})\.?"
+# After one of these, a name belongs to somebody in the user's life, even if a famous person has it too.
+INTRODUCES_PERSON = re.compile(
+    rf"(?:\b(?:my|his|her|their|your|our|first|last|full|maiden|given|family|\w+'s) name(?: is| was|'s|:)|\bsurname(?: is|:)"
+    rf"|^\W{{0,4}}name:|\b(?:calls? me|named (?:him|her)|under the name)|\b(?:{_RELATIONS})[,:]?|(?<![\d ]\d )\b(?:mr|mrs|ms|mx|dr)\.?)"
+    r"[ \t]+[\"'“]?\Z",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NAMES_SOMEBODY = re.compile(
+    r"(?:\b(?:my|his|her|their|first|last|maiden) name is|\bsurname is|\bnamed (?:him|her)|\b(?:mr|mrs|mx)\.?) \Z", re.I
+)
+_MAY_INTRODUCE = re.compile(
+    rf"(?:{_TITLE}|\b(?:i am|i'm|i’m|this is|name\?|name is|named|called|dear|hi|hello|hey|thanks|regards|sincerely"
+    r"|cheers|signed|attn|cc|ask|tell|said|says|author|owner|assignee|reviewer|contact|(?:first|last|full|user)?_?name))"
+    r"[\"']?[,:=]?\s{1,4}[\"'“]?\Z|(?:TODO|FIXME)\(\Z",
+    re.IGNORECASE,
+)
+INTRODUCES_ORGANISATION = re.compile(
+    r"\b(?:(?:work(?:s|ed|ing)?|employed|job|intern(?:ing|ship)?) (?:at|for|by)|(?:employer|company)(?: is|:)) (?:the )?\Z",
+    re.IGNORECASE,
+)
+_INTRODUCES_PLACE = re.compile(r"\b(?:(?:lives?|lived|living|born|based|grew up) in|(?:moved|am|i'm) from) \Z", re.I)
+_PARTICLES = word_set("van von der den de del della di da das dos du la le el al bin ibn ben ter ten af av")
+_SUFFIXES = word_set("jr sr ii iii iv md phd dds dvm esq")
+_CALENDAR = frozenset(name.lower() for name in MONTHS + WEEKDAYS)
+_LABELS = {"PER": Kind.PERSON, "LOC": Kind.PLACE, "ORG": Kind.ORGANISATION}
+_JOINS = re.compile(r" {1,2}|-|\u00a0")
+
+
+def find_names(reading: Reading, *, strict: bool) -> Iterator[Found]:
+    words = reading.words
+    kinds = [_kind_of(word, reading, strict=strict) for word in words]
+    for index in range(1, len(words)):
+        kinds[index] = kinds[index] or _as_part_of(kinds[index - 1], reading, index, index - 1)
+    for index in range(len(words) - 2, -1, -1):
+        kinds[index] = kinds[index] or _as_part_of(kinds[index + 1], reading, index, index + 1)
+    first = 0
+    for index, kind in enumerate(kinds):
+        if not kind:
+            first = index + 1
+        elif index + 1 == len(words) or not kinds[index + 1] or not _joined(reading, index):
+            yield from _entity(words[first : index + 1], kinds[first : index + 1])
+            first = index + 1
+
+
+def _entity(words: list[Word], kinds: list[Kind | None]) -> Iterator[Found]:
+    named = [index for index, word in enumerate(words) if not _is_filler(word)]
+    if not named or all(len(word.text) == 1 and word.text.isascii() for word in words):
+        return
+    kind = max(filter(None, kinds), key=kinds.count)
+    if len(words) > 1 and words[-1].folded in LEGAL_FORMS | INSTITUTION_WORDS:
+        kind = Kind.ORGANISATION
+    yield Found(words[named[0]].start, words[named[-1]].end, kind)
+
+
+def _is_filler(word: Word) -> bool:
+    is_name = word.person_chance > 0.5 or (word.has_capital and len(word.text) == 1) or word.text == "US"
+    return word.folded in TITLES or (word.folded in STOP_WORDS and not is_name)
+
+
+def _kind_of(word: Word, reading: Reading, *, strict: bool) -> Kind | None:
+    if word.is_number or word.in_code or word.folded in TITLES:
+        return None
+    stands_out = word.has_capital and not word.opens_sentence and word.folded not in STOP_WORDS
+    unusual = not word.is_everyday and word.folded not in _CALENDAR and len(word.text) > 1
+    if word.person_chance > (0.15 if unusual or stands_out else 0.5):
+        return Kind.PERSON
+    if word.chance > (0.3 if unusual or stands_out else 0.5) and (word.label in _LABELS or strict):
+        return _LABELS.get(word.label, Kind.ORGANISATION)
+    if word.folded not in STOP_WORDS and (kind := _kind_by_cue(word, reading, unusual or stands_out, stands_out)):
+        return kind
+    if strict and stands_out and len(word.text) > 1 and word.folded not in _CALENDAR and not is_term(word.text):
+        return _LABELS.get(word.label, Kind.ORGANISATION)
+    return _LABELS.get(word.label, Kind.PERSON) if unusual and _looks_like_name(word, strict=strict) else None
+
+
+def _kind_by_cue(word: Word, reading: Reading, unusual: bool, stands_out: bool) -> Kind | None:
+    if not (unusual or word.has_capital):
+        return (
+            Kind.PERSON
+            if frequency(word.text) < 5.3 and word.chance > 0.02 and reading.follows(_NAMES_SOMEBODY, word.start)
+            else None
+        )
+    if is_term(word.text) and not is_common_name(word.text):
+        return None
+    is_acronym = word.text.isupper() and len(word.text) < 5
+    plausible = word.chance > 0.02 or (stands_out and not is_acronym) or frequency(word.text) < 1.5
+    if reading.follows(_NAMES_SOMEBODY, word.start) or (plausible and reading.follows(INTRODUCES_PERSON, word.start)):
+        return Kind.PERSON
+    if unusual and reading.follows(INTRODUCES_ORGANISATION, word.start):
+        return Kind.ORGANISATION
+    if unusual and plausible and reading.follows(_INTRODUCES_PLACE, word.start):
+        return Kind.PLACE
+    if plausible and not word.is_everyday and not is_acronym and reading.follows(_MAY_INTRODUCE, word.start):
+        return None if word.label == "MISC" and word.chance > 0.5 else Kind.PERSON
+    return None
+
+
+def _looks_like_name(word: Word, *, strict: bool) -> bool:
+    """For a word that is not an everyday one, and that neither model was sure of."""
+    if is_common_name(word.text):
+        return True
+    if is_term(word.text) or len(word.text) < 3:
+        return not word.text.isascii()
+    rarity = frequency(word.text)
+    if strict:
+        return rarity < 2 or word.chance > 0.02 or listed(word.text, "known_places", "known_organisations")
+    if not word.text.isascii():
+        return rarity < 2.5
+    if word.text.istitle():
+        return rarity < (2.5 if word.chance > 0.02 else 1)
+    return rarity < 1.5 and word.chance > 0.05 and (word.text.islower() or (word.text.isupper() and len(word.text) > 4))
+
+
+def _as_part_of(kind: Kind | None, reading: Reading, index: int, neighbour: int) -> Kind | None:
+    """The models often find only part of a name. This gives a word its neighbour's kind if it is the rest."""
+    word, other = reading.words[index], reading.words[neighbour]
+    if word.is_number or word.in_code or word.folded in TITLES:
+        return None
+    gap = reading.gap(min(index, neighbour))
+    if not kind:
+        is_firm = other.folded in LEGAL_FORMS - {"company", "limited", "co", "ag", "corporation"} and neighbour > index
+        is_name = not word.is_everyday or (word.has_capital and word.folded not in STOP_WORDS)
+        return Kind.ORGANISATION if is_firm and is_name and gap in (" ", ", ") else None
+    if kind == Kind.PERSON and word.folded in _SUFFIXES and neighbour < index and gap in (" ", ", "):
+        return kind
+    if not _joined(reading, min(index, neighbour)):
+        return None
+    if len(word.text) == 1:
+        is_initial = reading.text[word.end : word.end + 1] == "." or (word.has_capital and word.text not in "IA")
+        return kind if is_initial else None
+    if word.folded in STOP_WORDS or word.folded in _CALENDAR or is_term(word.text):
+        return None
+    if word.folded in _PARTICLES or (word.has_capital and not word.opens_sentence and word.chance > 0.02):
+        return kind
+    if word.has_capital and neighbour < index and other.has_capital and not word.opens_sentence:
+        return kind if word.text.istitle() == other.text.istitle() else None
+    if word.is_everyday:
+        return kind if word.chance > 0.2 else None
+    return kind if word.has_capital == other.has_capital and (word.chance > 0.02 or frequency(word.text) < 3) else None
+
+
+def _joined(reading: Reading, index: int) -> bool:
+    """Whether a word and the next can be in one name."""
+    word, gap = reading.words[index], reading.gap(index)
+    if gap in (". ", "."):
+        return len(word.text) == 1 or word.folded in ("st", "mt")
+    return bool(_JOINS.fullmatch(gap)) or gap == " & " or (gap == ", " and reading.words[index + 1].folded in _SUFFIXES)
