@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from user_node.standin.kinds import Found, Kind
-from user_node.standin.lexicon import is_term
+from user_node.standin.lexicon import frequency, is_term
 from user_node.standin.quantities import is_quantity
 from user_node.standin.reading import Reading, Word
 from user_node.standin.wordlists import STOP_WORDS, STREET_WORDS, UNIT_WORDS, word_set
@@ -12,7 +12,8 @@ from user_node.standin.wordlists import STOP_WORDS, STREET_WORDS, UNIT_WORDS, wo
 # These are everyday words too, so they mark a street only after a number and a name.
 _STREET_AFTER = STREET_WORDS | word_set(
     """dr row walk mews grove gardens park hill heights trail path loop pass point ridge green quay wharf parade
-    esplanade crossing junction turnpike pike expressway freeway bypass bridge view vista cove creek springs"""
+    esplanade crossing junction turnpike pike expressway freeway bypass bridge view vista cove creek springs
+    house"""
 )
 _STREET_ABROAD = word_set(
     """rue rua calle carrer avenida avda av paseo camino carretera piazza piazzale viale corso vicolo strada chemin
@@ -30,6 +31,7 @@ _UNIT = re.compile(
 )
 _POSTCODE = re.compile(
     r"\b(?:[a-z]{1,2}\d[a-z\d]? \d[abd-hjlnp-uw-z]{2}(?<!\d(?:st|nd|rd|th))|[a-z]\d[a-z] \d[a-z]\d"
+    r"|(?:(?<=zip: )|(?<=postcode: ))\d{4} ?[a-z]{2}"
     r"|(?-i:(?<=, )[A-Z]{2} \d{5}(?:-\d{4})?))\b",
     re.IGNORECASE,
 )
@@ -39,7 +41,8 @@ _CUE = re.compile(
     re.IGNORECASE,
 )
 _CORNER = re.compile(r"\bcorner of (?=\S)", re.IGNORECASE)
-_GAP = re.compile(r"[\s,#/()>?*|'’-]{0,10}")
+_GAP = re.compile(r"[^\w.;:!@=$€£\"“”]{0,10}")
+_ABBREVIATIONS = word_set("apt ste st rd ave av avda blvd dr str ul no nr mt")
 _REACH = 16  # words to each side of the telling piece
 
 
@@ -63,6 +66,18 @@ def find_addresses(reading: Reading, names: list[Found]) -> Iterator[Found]:
                 last += 2
         done = last
         yield Found(words[first].start, words[last].end, Kind.ADDRESS)
+        yield from _addressee(reading, named, first)
+
+
+def _addressee(reading: Reading, named: bytearray, first: int) -> Iterator[Found]:
+    """A short line just above an address says who is there, whatever its words."""
+    if not first or not re.fullmatch(r"\.?[ \r]*\n[^\w\n]{0,6}", reading.gap(first - 1)):
+        return
+    line = [reading.words[first - 1], *_same_line(reading, first - 1, -1)]
+    opens_line = re.search(r"(?:\A|\n)[^\w\n]{0,6}\Z", reading.text[max(0, line[-1].start - 8) : line[-1].start])
+    is_label = any(word.folded in ("address", "to", "at", "is", "thanks", "regards") for word in line)
+    if opens_line and not is_label and not all(named[word.start] for word in line):
+        yield Found(line[-1].start, line[0].end, Kind.ORGANISATION)
 
 
 def _telling_pieces(reading: Reading, named: bytearray) -> Iterator[tuple[int, int]]:
@@ -107,12 +122,22 @@ def _is_street_abroad(word: Word, around: list[Word]) -> bool:
 
 def _stands_by_place(reading: Reading, named: bytearray, number: Word, before: list[Word], after: list[Word]) -> bool:
     """A number beside a name, where the street has no word for street."""
-    beside = [w for w in before + after if named[w.start] and not is_term(w.text)]
+    beside = [
+        w for w in before + after if named[w.start] and not is_term(w.text) and not (w.is_everyday and w.opens_sentence)
+    ]
     start = before[0].start if before and before[0] in beside else number.start
     if reading.follows(_CUE, start):
         return bool(beside) or any(not word.is_everyday and len(word.text) > 3 for word in after)
     is_year = re.fullmatch(r"1\d{3}|20\d\d", number.text)
-    is_between_numbers = any(word.is_number for word in before + after)
+    index = reading.index_at(number.start)
+    beyond = _same_line(reading, index, -1)[1:2]
+    is_between_numbers = any(
+        word.is_number for word in before + after + (beyond if before and before[0] in beside else [])
+    )
+    # "Name 12" at the end of a phrase counts nothing, so the number is part of the name.
+    ends_phrase = not after or (after[0].folded in ("in", "and", "street") and before[:1] == beside[:1] != [])
+    if ends_phrase and not is_year and before and before[0] in beside and not before[0].is_everyday:
+        return frequency(before[0].text) < 2.5 or len(number.text) > 3 or named[before[0].start] == 2
     is_place = any(named[word.start] == 2 for word in beside)
     return bool(beside) and ((is_place and len(number.text) > 1 and not is_year) or is_between_numbers)
 
@@ -141,7 +166,9 @@ def _same_line(reading: Reading, index: int, step: int) -> list[Word]:
 def _continues(reading: Reading, named: bytearray, index: int, inner: int) -> bool:
     word, left = reading.words[index], reading.words[min(index, inner)]
     gap = reading.gap(min(index, inner))
-    is_abbreviation = len(left.text) <= 4 and not left.is_number and (not left.is_everyday or len(left.text) < 3)
+    is_abbreviation = left.folded in _ABBREVIATIONS or (
+        len(left.text) == 1 and not reading.text[left.start - 1].isdigit()
+    )
     if gap.startswith(".") and (is_abbreviation or (left.is_number and "\n" in gap)):
         gap = gap[1:]
     if not _GAP.fullmatch(gap) or word.in_code or reading.text[word.end : word.end + 1] in (":", "@"):
@@ -150,10 +177,14 @@ def _continues(reading: Reading, named: bytearray, index: int, inner: int) -> bo
         return False  # the addressee, who keeps a person's stand-in
     if word.is_number:
         return _is_house_number(reading, word)
-    if not gap or named[word.start] or word.folded in STREET_WORDS | UNIT_WORDS:
+    if not gap or gap.endswith("(") or named[word.start] or word.folded in STREET_WORDS | UNIT_WORDS:
         return True
-    if word.folded in STOP_WORDS:
-        return len(word.text) == 2 and word.text.isupper()  # a state
+    if len(word.text) <= 2 or word.folded in STOP_WORDS:
+        is_initial = len(word.text) == 1 and word.folded not in "ai"
+        ends_line = reading.text[word.end : word.end + 1] in ("", ".", ",", "\n")
+        return is_initial or (
+            len(word.text) == 2 and ((word.text.isupper() and not word.is_shouted) or ends_line or not word.is_everyday)
+        )
     return not word.is_everyday or (word.has_capital and not word.opens_sentence) or word.chance > 0.2
 
 
@@ -162,7 +193,8 @@ def _is_link(reading: Reading, named: bytearray, index: int, beyond: int) -> boo
     word, other = reading.words[index], reading.words[beyond]
     if not all(_GAP.fullmatch(reading.gap(left)) for left in (index - 1, index)) or word.is_number:
         return False
-    if word.folded in STOP_WORDS and word.folded not in ("and", "of") and "\n" not in reading.gap(index - 1):
+    is_state = len(word.text) == 2 and other.is_number and reading.gap(index - 1) != " "
+    if word.folded in STOP_WORDS - {"and", "of", "a"} and not is_state and "\n" not in reading.gap(index - 1):
         return False
     return (bool(named[other.start]) and other.person_chance < 0.5) or (
         _is_house_number(reading, other) and len(other.text) > 3 and word.folded not in ("and", "of")

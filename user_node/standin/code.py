@@ -4,14 +4,16 @@ import re
 
 _STATEMENT = re.compile(
     r"[ \t]*+(?:(?:def|class|import|function|func|fn|public|private|static|const|let|var|package|#include|using"
-    r"|struct|interface|impl|elif|except|return|raise|throw)\b(?=.*[(){}=;<\[]|.*:$|(?: [\w.,]+){1,3}$)"
+    r"|struct|interface|impl|elif|except|return|raise|throw)\b(?=.*[(){}=;<\[]|.*:$| [\w.]++(?: as \w+)?$)"
     r"|from [\w.]+ import |(?:SELECT|INSERT INTO|UPDATE|DELETE FROM|CREATE TABLE|ALTER TABLE) "
     r"|(?:if|for|while|switch|catch) ?\(|[\w.$\[\]]++(?:\(.*\);?$| ?[-+*:]?= ?[\w.]++[(\[])|.*(?:\{|\);)$)"
 )
 _PROSE_IN_CODE = re.compile(r"\"[^\"]*+\"|'[^']*+'|(?:#(?!include)|//|/\*|-- ).*")
 _IDENTIFIER = re.compile(
-    r"(?<![\w.])(?:[A-Za-z_]\w*+(?:(?:\.|::|->)[A-Za-z_]\w*+)*+(?=\((?!s\)))"  # a call
+    r"(?<![\w.:>-])(?:[A-Za-z_]\w*+(?:(?:\.|::|->)[A-Za-z_]\w*+)*+(?=\((?!s\)))"  # a call
+    r"|https?://[\w.-]++|[A-Z]++\.NET\b"  # a host is judged as a link, not word by word
     r"|[A-Z][A-Z\d]*+(?:_[A-Z\d]++)++\b"  # a constant
+    r"|[a-z_][\w-]{0,40}+(?:\.[a-z_][\w-]*+){2,}+(?![@\w])"  # a dotted path
     r"|\w*?[a-z](?:Error|Exception|Warning)\b)"
 )
 

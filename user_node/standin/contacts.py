@@ -17,10 +17,11 @@ _EMAIL = re.compile(
 )
 _LINK = re.compile(
     r"(?<![\w.@-])(?:(?:https?|ftp)://(?:[^\s/@]{1,200}+@)?(?P<host>[\w.-]++)|(?P<bare>www\.[\w.-]++|(?:[a-z\d-]++\.){1,6}"
-    r"(?:com|org|net|edu|gov|io|co\.uk|org\.uk|de|fr|nl|se|ca|au|ch|eu|biz|internal|corp|example)(?![\w(]|\.\w)))"
+    r"(?-i:com|COM|org|net|edu|gov|io|co\.uk|org\.uk|de|fr|nl|se|ca|au|ch|eu|biz|internal|corp|example)(?![\w(]|\.\w)))"
     r"(?P<path>(?::\d+)?(?:[/?#][^\s\"'<>`)\]]*+)?)",
     re.IGNORECASE,
 )
+_MODULE = re.compile(r"(?!www)[\w.]+\.(?:io|net)|(?:self|this)\..*")
 _PLACEHOLDER_HOST = re.compile(r"localhost|127\.0\.0\.1|0\.0\.0\.0|(?:[\w-]+\.)?example\.(?:com|org|net)", re.I)
 # Everybody's pages are on these, so the path says whose.
 _PERSONAL_PAGES = word_set("github gitlab linkedin facebook instagram twitter tiktok reddit dropbox slack zoom paypal")
@@ -43,13 +44,14 @@ _PHONE = re.compile(
 def find_contacts(text: str, code: bytearray, *, strict: bool) -> Iterator[Found]:
     yield from (Found(*match.span(), Kind.EMAIL) for match in _EMAIL.finditer(text))
     for link in _LINK.finditer(text):
-        if not (link["bare"] and code[link.start()]) and (strict or not _is_public_link(link)):
+        is_module = link["bare"] and code[link.start()] and _MODULE.fullmatch(link["bare"])
+        if not is_module and (strict or not _is_public_link(link)):
             yield Found(link.start(), link.start() + len(link[0].rstrip(".,;:!?")), Kind.URL)
     for address in _IP.finditer(text):
         if _names_a_host(address[0]) and not _VERSION_BEFORE.search(
             text, max(0, address.start() - 10), address.start()
         ):
-            yield Found(*address.span(), Kind.CODE if ":" in address[0] else Kind.NUMBER)
+            yield Found(*address.span(), Kind.CODE)
     yield from (Found(*match.span(), Kind.CODE) for match in _HARDWARE.finditer(text))
     yield from (Found(*match.span(), Kind.CODE) for match in _COORDINATES.finditer(text))
     for user in _USER.finditer(text):
@@ -70,7 +72,7 @@ def _is_public_link(link: re.Match[str]) -> bool:
     if _PLACEHOLDER_HOST.fullmatch(host):
         return True
     *front, owner, _ = ("", "", *host.split("."))
-    if (owner in _PERSONAL_PAGES and len(path) > 1) or not all(
+    if (owner in _PERSONAL_PAGES and len(path) > 1 and front[-1] not in ("api", "docs")) or not all(
         map(is_everyday, set(front) - {"", "www", "api", "docs"})
     ):
         return False
@@ -82,4 +84,5 @@ def _names_a_host(text: str) -> bool:
         address = ipaddress.ip_address(text)
     except ValueError:
         return False
-    return len(text) > 7 and not (address.is_loopback or address.is_unspecified or text.startswith("255."))
+    is_everybodys = text.startswith("255.") or text.endswith(".0") or text in ("192.168.0.1", "192.168.1.1")
+    return len(text) > 7 and not (address.is_loopback or is_everybodys)

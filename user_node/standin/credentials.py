@@ -9,28 +9,39 @@ from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_cla
 from user_node.standin.kinds import Found, Kind
 from user_node.standin.lexicon import frequency, is_everyday
 from user_node.standin.spelling import atoms
+from user_node.standin.wordlists import word_set
 
-_NAME = r"(?:pass(?:word|wd|phrase|code)|(?<![a-z])(?:pass|pwd?)|secret|token|(?:api|access|secret|private|licen[cs]e|auth|signing|encryption)[ _-]?key|_key|credentials?)"
+_NAME = (
+    r"(?:pass(?:word|wd|phrase|code)|(?<![a-z])(?:pass|pwd?)|secret|token|_key|credentials?"
+    r"|(?:api|access|secret|private|licen[cs]e|auth|signing|encryption)[ _-]?key)"
+)
 _VALUE = r"(?:(?P<quote>[\"'`])(?P<quoted>(?:(?!(?P=quote))[^\n]){1,400}+)(?P=quote)|(?P<bare>[^\s\"'`]++))"
 _ASSIGNED = re.compile(
     rf"{_NAME}[\"'\]]{{0,2}}(?:: ?\w{{3,6}})??[ \t]{{0,20}}(?:=>|:=|==?|:)[ \t]{{0,20}}{_VALUE}", re.I
 )
 _TOLD = re.compile(
-    rf"(?:{_NAME}(?:(?: [\w'-]{{1,20}}){{0,4}}? (?:is|was|to)(?: now| still)?:?|,)?|\bidentified by|\bbearer|\bbasic|securestring) {_VALUE}",
+    rf"(?:{_NAME}(?:(?: [\w'-]{{1,20}}){{0,4}}? (?:is|was|to)(?: now| still)?:?|,)?"
+    rf"|\bidentified by|\bbearer|\bbasic|securestring) {_VALUE}",
     re.IGNORECASE,
 )
 _IN_COMMAND = re.compile(
-    r"://[^\s:/@]{0,100}+:(?P<url>[^\s/]{1,200})@|\s(?:-u|--user) (?P<login>[^\s:]{1,100}+:\S++)"
+    r"(?:://|\s(?:-u|--user) )(?P<user>[^\s:/@]{0,100}+):(?!\d{2,5}(?:/|\s|$))"
+    r"(?P<password>[^\s\"']{1,200}(?=@)|(?<!//)[^\s\"'/]{1,200}+(?!\S))"
     r"|\bmysql\w*+ [^\n]{0,100}?(?<= )-p(?P<flag>\S++)"
 )
 _PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----\s*+((?:[\w+/=\\:,]|-(?!--)|[ \t\r]*+\n\s*+| (?=[\w+/]{20}|[A-Z\d]))++)"
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----\s*+"
+    r"((?:[\w+/=\\:,]|-(?!--)|[ \t\r]*+\n\s*+| (?=[\w+/]{20}|[A-Z\d]))++)"
 )
 _REFERENCE = re.compile(
     r"[$%]\{?\w+[}%]?|[{<].*[}>]|\*+|\.+|(?i:none|null|nil|true|false|str|string|int|bool|undefined)"
 )
 _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*+[(\[].*|[A-Za-z_]+(?:\.[A-Za-z_]+)+")
 _TOKEN = re.compile(r"[\w+/=.-]{16,}+")
+_CLAUSE_END = re.compile(r"[.,;!\n]|$| (?:and|but|if|so)\b")
+_DESCRIPTIONS = word_set(
+    "correct incorrect invalid valid weak secure insecure blank empty unknown forgotten stolen okay"
+)
 _WINDOW = 512  # some of the library's patterns are quadratic in the length of a line
 
 
@@ -43,8 +54,10 @@ def find_credentials(text: str, code: bytearray) -> Iterator[Found]:
             if value.strip() and _is_secret(value, match, assigned=pattern is _ASSIGNED, in_code=bool(code[start])):
                 yield Found(start, start + len(value), Kind.CODE)
     for match in _IN_COMMAND.finditer(text):
-        if match.lastgroup and not _REFERENCE.fullmatch(match[match.lastgroup]):
-            yield Found(*match.span(match.lastgroup), Kind.CODE)
+        for part, value in match.groupdict().items():
+            is_plain_user = part == "user" and value and (is_everyday(value) or value in ("admin", "postgres"))
+            if value and not is_plain_user and not _REFERENCE.fullmatch(value):
+                yield Found(*match.span(part), Kind.CODE)
     for key in _PRIVATE_KEY.finditer(text):
         yield Found(key.start(1), key.start(1) + len(key[1].rstrip()), Kind.CODE)
     for token in _TOKEN.finditer(text):
@@ -70,18 +83,17 @@ def _is_secret(value: str, match: re.Match[str], *, assigned: bool, in_code: boo
     is_word = bool(re.fullmatch(r"[A-Za-z]+(?:['’_-][A-Za-z]+)*", word))
     if _EXPRESSION.fullmatch(value) or (in_code and is_word) or len(word) < 4:
         return False
+    if re.fullmatch(r"[a-z]+(?:[A-Z][a-z]+)+", word) and re.search("(?i)token|key|secret|password", word):
+        return False  # the name of a variable
     is_password = cue.startswith(("pass", "pw")) and not cue.startswith("pass ")
     if assigned:
         ends_line = match.string[match.end() : match.end() + 1] in ("", "\n", "\r")
         return not is_word or not is_everyday(word) or (is_password and ends_line)
     if is_word:
-        return (
-            is_password
-            and cue.endswith((" is ", " was "))
-            and frequency(word) < 3.5
-            and not is_everyday(word)
-            and not word.endswith(("ed", "ing"))
-        )
+        ends_clause = _CLAUSE_END.match(match.string, match.start("bare") + len(word))
+        describes = word.lower() in _DESCRIPTIONS or word.endswith(("ed", "ing", "ly", "ble")) or frequency(word) > 4.8
+        is_given = is_password and cue.endswith((" is ", " was ", " now ")) and not describes
+        return is_given and bool(ends_clause or not is_everyday(word))
     return not cue.startswith("pass ") and (len(word) >= (12 if cue.startswith("basic") else 6))
 
 

@@ -117,8 +117,8 @@ def common_spellings(moment: datetime, *, with_year: bool, day_first: bool) -> l
     if not with_year:
         return spellings
     full = [f"{text}{',' if text[0].isalpha() else ''} {year}" for text in spellings]
-    orders = [(day, month), (month, day)][:: 1 if day_first else -1]
-    digits = [f"{one:0{width}}/{two:0{width}}/{year}" for one, two in orders for width in (2, 1)]
+    one, two = (day, month) if day_first else (month, day)
+    digits = [f"{one:02}/{two:02}/{year}", f"{one}/{two}/{year}"]
     return [*full, f"{year}-{month:02}-{day:02}", *digits, *spellings]
 
 

@@ -9,10 +9,10 @@ from user_node.standin.addresses import find_addresses
 from user_node.standin.code import code_mask
 from user_node.standin.contacts import find_contacts
 from user_node.standin.credentials import find_credentials
-from user_node.standin.draft import Draft, gaps, merged, overlapping
+from user_node.standin.draft import Draft, merged, remainder
 from user_node.standin.fame import private_names
 from user_node.standin.identifiers import find_identifiers
-from user_node.standin.kinds import WORDED, Found, Kind
+from user_node.standin.kinds import Found, Kind
 from user_node.standin.language import check_language
 from user_node.standin.names import find_names
 from user_node.standin.ner import Tagger
@@ -22,6 +22,7 @@ from user_node.standin.policy import Policy
 from user_node.standin.reading import Reading
 from user_node.standin.shape import kind_of
 from user_node.standin.spelling import core, joined
+from user_node.standin.watchlist import is_frequent
 
 
 class Detector:
@@ -45,14 +46,13 @@ class Detector:
         allowed = merged(Found(*m.span(), Kind.PERSON) for p in self._allowed for m in p.finditer(draft.text))
         spans = [Span(place.start, place.end) for place in allowed]
         for place in self._detect(draft.text, dates_have_moved):
-            touched = overlapping(spans, place.start, place.end)
-            # An allowed word inside an e-mail address, a key or a longer name does not let that through.
-            if gaps(Span(place.start, place.end), touched):
-                found.append(place)
+            rest = remainder(draft.text, place, spans)
+            # An allowed word inside a person's name, an e-mail address or a key does not let that through.
+            found += rest if place.kind in (Kind.PLACE, Kind.ORGANISATION) else [place] * bool(rest)
         return found
 
     def is_everyday(self, word: str) -> bool:
-        return self._policy.base != "marked" and lexicon.is_everyday(word)
+        return is_frequent(word) if self._policy.base == "marked" else lexicon.is_everyday(word)
 
     def _users_own(self, text: str) -> Iterator[Found]:
         spans = [(match.start, match.end) for match in self._denied.scan(text, 0, len(text), humps=True)[0]]
@@ -71,7 +71,7 @@ class Detector:
         ]
         names = list(find_names(reading, strict=strict))
         addresses = list(find_addresses(reading, names))
-        names = names if strict else private_names(names, reading)
+        names = names if strict else private_names(names, addresses, reading)
         is_personal = any(place.kind in (Kind.PERSON, Kind.EMAIL, Kind.NUMBER) for place in exact + names)
         about_somebody = is_personal or bool(addresses) or dates_have_moved
         dates = list(find_personal_dates(text, reading.code, about_somebody=about_somebody, strict=strict))
@@ -83,13 +83,7 @@ def _by_precedence(text: str, ranks: list[list[Found]]) -> list[Found]:
     kept: list[Found] = []
     for rank in ranks:
         taken = sorted(Span(place.start, place.end) for place in kept)
-        for place in merged(rank):
-            touched = overlapping(taken, place.start, place.end)
-            for start, end in gaps(Span(place.start, place.end), touched):
-                inner = core(text[start:end]) if touched else slice(0, end - start)
-                if value := text[start:end][inner]:
-                    kind = place.kind if place.kind in WORDED or not touched else kind_of(value)
-                    kept.append(Found(start + inner.start, start + inner.stop, kind))
+        kept += [rest for place in merged(rank) for rest in remainder(text, place, taken)]
     return kept
 
 

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from user_node.marks import Span
-from user_node.standin.kinds import Found
+from user_node.standin.kinds import WORDED, Found
+from user_node.standin.shape import kind_of
+from user_node.standin.spelling import core, folded_atoms
+from user_node.standin.wordlists import KEPT_WORDS
 from user_node.text import Swap
 
 
@@ -28,6 +31,21 @@ def overlapping(ordered: list[Span], start: int, end: int) -> list[Span]:
     """`ordered` is sorted and has no overlaps of its own."""
     first = bisect_right(ordered, start, key=lambda span: span.end)
     return ordered[first : bisect_left(ordered, end, key=lambda span: span.start)]
+
+
+def remainder(text: str, place: Found, taken: list[Span]) -> list[Found]:
+    """What is left to hide of `place` outside the `taken` spans, which are sorted."""
+    touched = overlapping(taken, place.start, place.end)
+    if not touched:
+        return [place]
+    left = []
+    for start, end in gaps(Span(place.start, place.end), touched):
+        inner = core(text[start:end])
+        value = text[start:end][inner]
+        if not KEPT_WORDS.get(place.kind, frozenset()).issuperset(folded_atoms(value)):
+            kind = place.kind if place.kind in WORDED else kind_of(value)
+            left.append(Found(start + inner.start, start + inner.stop, kind))
+    return left
 
 
 def merged(found: Iterable[Found]) -> list[Found]:

@@ -6,20 +6,25 @@ from collections.abc import Iterator
 from user_node.standin.dates import find_dates
 from user_node.standin.kinds import Found, Kind
 from user_node.standin.quantities import is_quantity
+from user_node.standin.spelling import IP_ADDRESS
 
 _LABELLED = re.compile(
-    r"\b(?:acc(?:oun)?t|a/c|card|iban|routing|sort code|ssn|social security|national insurance|ni|nhs|mrn|medical record"
-    r"|passport|licen[cs]e|plate|policy|claim|member(?:ship)?|customer|patient|employee|student|tax|vat|order|invoice"
-    r"|booking|reservation|confirmation|tracking|ticket|case|ref(?:erence)?|serial|vin|imei|hospital|insurance|badge"
-    r"|(?:\w{0,20}_|[a-z]{3,12}(?-i:(?=I)))?id|zip|post(?:al)? ?code|phone|tel|telephone|mobile|cell|fax|ext|extension|my number|ending"
-    r"|ends (?:in|with)|last (?:four|4))"
-    r"(?:[\s_:=#\"'.?(]{0,5}(?:number|num|no|nr|id|code|ref|reference|digits|is|was|are|in|with|it['’]s)\b){0,4}"
-    r"[\s:=#\"'.?(]{0,6}(?<![^\W_])(?P<value>(?:[a-z]{1,5}[/-]?|(?-i:[A-Z]{2} ))?\d[a-z\d]*+(?:[/.-][a-z\d]++| \d{2,}+\b(?![.,]\d)){0,8})",
+    r"\b(?:acc(?:oun)?t|a/c|card|iban|routing|sort code|ssn|social security|national insurance|ni|nhs|mrn|passport"
+    r"|medical record|licen[cs]e|plate|policy|claim|member(?:ship)?|customer|patient|employee|student|tax(?= [in])|vat"
+    r"|order|invoice|booking|reservation|confirmation|tracking|ticket|case|ref(?:erence)?|serial|vin|imei|hospital"
+    r"|insurance|badge|(?:\w{0,20}_|[a-z]{3,12}(?-i:(?=I)))?id|zip|post(?:al)? ?code|phone|tel|telephone|mobile"
+    r"|cell(?=:)|fax|ext|extension|my number|ending(?: in| with)?|ends (?:in|with)|last (?:four|4))"
+    r"(?:[\s_:=#\"'.?(]{0,5}(?:number|num|no|nr|id|code|ref|reference|digits|is|was|are|it['’]s)\b){0,4}"
+    r"[\s:=#\"'.?(]{0,6}(?<![^\W_])(?P<value>(?:[a-z]{1,5}[/-]?|(?-i:[A-Z]{2} ))?\d[a-z\d]*+"
+    r"(?:[/.-][a-z\d]++| \d{2,}+\b(?![.,]\d)){0,8}(?-i: (?:[A-H]|[A-Z]{2})(?![\w']|\s\w))?)",
     re.IGNORECASE,
 )
 _PIN = re.compile(
-    r"\b(?:pin|cvv|cvc|otp|passcode|(?:security|verification|door|gate|access) code)\b\D{0,40}?(\d{3,8})\b", re.I
+    r"\b(?:pin|cvv|cvc|otp|passcode|(?:security|verification|door|gate|access|safe|alarm|entry) code)"
+    r"\b\D{0,40}?(\d{3,8})\b",
+    re.I,
 )
+_EXPIRY = re.compile(r"\b(?:exp|expiry|expires|expiration|valid thru)(?: date)?\W{1,3}(\d\d/(?:20)?\d\d)\b(?!/)", re.I)
 _IBAN = re.compile(r"\b[a-z]{2}\d\d(?:[a-z\d]{11,30}|(?: [a-z\d]{4})(?: (?=[a-z]{0,3}\d)[a-z\d]{1,4}){2,7})\b", re.I)
 _DIGITS = re.compile(r"(?<![\w.,])\d++(?:[ .-]\d++)*+(?![^\W_])")
 _MIXED = re.compile(r"(?<![\w-])(?=[a-z\d-]{0,40}?\d)[a-z\d]++(?:-[a-z\d]++)*+", re.IGNORECASE)
@@ -45,9 +50,11 @@ def find_identifiers(text: str, code: bytearray, *, strict: bool) -> Iterator[Fo
     for label in _LABELLED.finditer(text):
         value = label["value"]
         is_amount = is_quantity(text, *label.span("value")) or re.fullmatch(r"\d+\.\d\d?", value)
+        is_amount = is_amount or re.fullmatch(r"[A-Z]\d{2,3}", value)  # an error code
         if len(value) >= 4 and sum(map(str.isdecimal, value)) >= 2 and not is_amount:
             yield Found(*label.span("value"), Kind.CODE if re.search("[a-zA-Z]", value) else Kind.NUMBER)
     yield from (Found(*pin.span(1), Kind.NUMBER) for pin in _PIN.finditer(text) if not is_quantity(text, *pin.span(1)))
+    yield from (Found(*expiry.span(1), Kind.NUMBER) for expiry in _EXPIRY.finditer(text))
     for iban in _IBAN.finditer(text):
         if sum(map(str.isdecimal, iban[0])) >= 8:
             yield Found(*iban.span(), Kind.CODE)
@@ -75,29 +82,34 @@ def _names_something(number: re.Match[str], in_code: bool) -> bool:
         return True
     if _SUM_BEFORE.search(text, max(0, start - 20), start) or _SUM_AFTER.match(text, end):
         return False
-    if "." in number[0] and (len(groups) < 4 or " " in number[0] or "-" in number[0]):
+    if "." in number[0] and (len(groups) < 4 or max(map(len, groups)) < 2 or re.search("[ -]", number[0])):
         return False  # decimals, or a version
+    if IP_ADDRESS.fullmatch(number[0]):
+        return False  # judged with the contacts
     if _CALL_BEFORE.search(text, max(0, start - 40), start):
         return True
     if len(groups) == 1:
-        is_round = (
-            digits.endswith("0000")
-            or bin(int(digits[:30]) + 1).count("1") == 1
-            or bin(int(digits[:30])).count("1") == 1
-        )
-        is_field = text[start - 1 : start] == "," or text[end : end + 2].strip(",").isdecimal()
-        return not is_round and len(digits) >= (12 if in_code else 9 if is_field else 8)
-    is_range = (
-        len(groups) == 2
-        and "-" in number[0]
-        and len(groups[1]) - len(groups[0]) < 2
-        and (
-            all(re.fullmatch(r"1\d{3}|20\d\d", group) for group in groups)
-            or all(group.endswith("0") for group in groups)
-        )
-    )
-    is_list = len(groups) > 6 or any(len(group) == 1 for group in groups[1:] if " " in number[0])
-    return not is_range and (not is_list or max(map(len, groups)) >= 4)
+        is_in_row = text[start - 1 : start] == "," or text[end : end + 2].strip(",").isdecimal()
+        return not _is_round(digits) and len(digits) >= (12 if in_code else 9 if is_in_row else 8)
+    return not _is_range(number[0], groups) and not _is_list(number[0], groups)
+
+
+def _is_round(digits: str) -> bool:
+    """In tens or in twos, as limits and sizes are."""
+    value = int(digits[:30])
+    return (digits.endswith("0000") and len(digits) < 13) or value.bit_count() == 1 or (value + 1).bit_count() == 1
+
+
+def _is_range(number: str, groups: list[str]) -> bool:
+    are_years = all(re.fullmatch(r"1\d{3}|20\d\d", group) for group in groups)
+    return len(groups) == 2 and "-" in number and (are_years or all(group.endswith("0") for group in groups))
+
+
+def _is_list(number: str, groups: list[str]) -> bool:
+    widths = [len(group) for group in groups]
+    if " " not in number or number.startswith("0") or max(widths) >= 4:
+        return False
+    return len(groups) > 6 or max(widths) < 3 or min(widths[1:]) == 1
 
 
 def _passes_luhn(digits: str) -> bool:

@@ -54,6 +54,9 @@ class Inventor:
 
         return self._unused(draw, lambda code: [code[2:]])
 
+    def ip_address(self) -> str:
+        return self._unused(lambda draws, _: "10.{}.{}.{}".format(*draws.sample(range(2, 255), 3)), lambda ip: [ip])
+
     def email(self) -> str:
         return f"{self.word('given_names')}.{self.word('surnames')}@example.com".lower()
 

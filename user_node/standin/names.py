@@ -6,20 +6,29 @@ from collections.abc import Iterator
 from user_node.standin.dates import MONTHS, WEEKDAYS
 from user_node.standin.kinds import Found, Kind
 from user_node.standin.lexicon import frequency, is_common_name, is_term
+from user_node.standin.ner import cased_vocabulary
 from user_node.standin.reading import Reading, Word
-from user_node.standin.wordlists import INSTITUTION_WORDS, LEGAL_FORMS, STOP_WORDS, TITLES, listed, word_set
+from user_node.standin.wordlists import (
+    INSTITUTION_WORDS,
+    LEGAL_FORMS,
+    NAME_PARTICLES,
+    STOP_WORDS,
+    TITLES,
+    listed,
+    word_set,
+)
 
-_RELATIONS = (
-    "wife|husband|partner|son|daughter|child|mother|mum|mom|father|dad|brother|sister|aunt|uncle|cousin|niece|nephew"
-    "|grand(?:mother|father|ma|pa|son|daughter)|friend|boyfriend|girlfriend|colleague|coworker|boss|manager"
-    "|neighbou?r|landlord|tenant|carer|nurse|patient|pt|customer|client|employee|caller"
+_RELATIONS = word_set(
+    """wife husband partner son daughter child mother mum mom father dad brother sister aunt uncle cousin niece nephew
+    grandmother grandfather grandma grandpa grandson granddaughter friend boyfriend girlfriend colleague coworker boss
+    manager neighbour neighbor landlord tenant carer nurse patient pt customer client employee caller"""
 )
 _TITLE = rf"\b(?:{'|'.join(sorted(TITLES - {'miss'}))})\.?"
 # After one of these, a name belongs to somebody in the user's life, even if a famous person has it too.
 INTRODUCES_PERSON = re.compile(
-    rf"(?:\b(?:my|his|her|their|your|our|first|last|full|maiden|given|family|\w+'s) name(?: is| was|'s|:)|\bsurname(?: is|:)"
-    rf"|^\W{{0,4}}name:|\b(?:calls? me|named (?:him|her)|under the name)|\b(?:{_RELATIONS})[,:]?|(?<![\d ]\d )\b(?:mr|mrs|ms|mx|dr)\.?)"
-    r"[ \t]+[\"'“]?\Z",
+    r"(?:\b(?:my|his|her|their|your|our|first|last|full|maiden|given|family|\w+'s) name(?: is| was|'s|:)"
+    r"|\bsurname(?: is|:)|^\W{0,4}name:|\b(?:calls? me|named (?:him|her)|under the name)"
+    rf"|\b(?:{'|'.join(sorted(_RELATIONS))})[,:]?|(?<!\d )\b(?:mr|mrs|ms|mx|dr)\.?)[ \t]+[\"'“]?\Z",
     re.IGNORECASE | re.MULTILINE,
 )
 _NAMES_SOMEBODY = re.compile(
@@ -32,12 +41,16 @@ _MAY_INTRODUCE = re.compile(
     re.IGNORECASE,
 )
 INTRODUCES_ORGANISATION = re.compile(
-    r"\b(?:(?:work(?:s|ed|ing)?|employed|job|intern(?:ing|ship)?) (?:at|for|by)|(?:employer|company)(?: is|:)) (?:the )?\Z",
+    r"\b(?:(?:work(?:s|ed|ing)?|employed|job|intern(?:ing|ship)?) (?:at|for|by)|(?:employer|company)(?: is|:))"
+    r" (?:the )?\Z",
     re.IGNORECASE,
 )
 _INTRODUCES_PLACE = re.compile(r"\b(?:(?:lives?|lived|living|born|based|grew up) in|(?:moved|am|i'm) from) \Z", re.I)
-_PARTICLES = word_set("van von der den de del della di da das dos du la le el al bin ibn ben ter ten af av")
 _SUFFIXES = word_set("jr sr ii iii iv md phd dds dvm esq")
+_TRADES = word_set(
+    "agency analytics capital consulting industries insurance labs logistics media services solutions systems"
+    " technologies ventures"
+)
 _CALENDAR = frozenset(name.lower() for name in MONTHS + WEEKDAYS)
 _LABELS = {"PER": Kind.PERSON, "LOC": Kind.PLACE, "ORG": Kind.ORGANISATION}
 _JOINS = re.compile(r" {1,2}|-|\u00a0")
@@ -61,7 +74,8 @@ def find_names(reading: Reading, *, strict: bool) -> Iterator[Found]:
 
 def _entity(words: list[Word], kinds: list[Kind | None]) -> Iterator[Found]:
     named = [index for index, word in enumerate(words) if not _is_filler(word)]
-    if not named or all(len(word.text) == 1 and word.text.isascii() for word in words):
+    is_dotted = len(words) > 1 and words[1].start - words[0].start == 2  # as in U.N.
+    if not named or (all(len(word.text) == 1 and word.text.isascii() for word in words) and not is_dotted):
         return
     kind = max(filter(None, kinds), key=kinds.count)
     if len(words) > 1 and words[-1].folded in LEGAL_FORMS | INSTITUTION_WORDS:
@@ -75,19 +89,34 @@ def _is_filler(word: Word) -> bool:
 
 
 def _kind_of(word: Word, reading: Reading, *, strict: bool) -> Kind | None:
-    if word.is_number or word.in_code or word.folded in TITLES:
+    if word.is_number or word.in_code or word.folded in TITLES or (word.folded in _RELATIONS and word.text.islower()):
         return None
     stands_out = word.has_capital and not word.opens_sentence and word.folded not in STOP_WORDS
     unusual = not word.is_everyday and word.folded not in _CALENDAR and len(word.text) > 1
     if word.person_chance > (0.15 if unusual or stands_out else 0.5):
         return Kind.PERSON
-    if word.chance > (0.3 if unusual or stands_out else 0.5) and (word.label in _LABELS or strict):
+    lacks_support = (
+        reading.is_cased and (not stands_out or word.text.isupper()) and word.cased_chance < 0.1 and not strict
+    )
+    needed = 0.8 if lacks_support else 0.3 if unusual or stands_out else 0.5
+    if word.chance > needed and (word.label in _LABELS or strict):
         return _LABELS.get(word.label, Kind.ORGANISATION)
+    is_speaker = word.opens_sentence and reading.text.startswith(": ", word.end)
+    if unusual and is_speaker and word.text.title() in cased_vocabulary() and _may_be_speaker(word):
+        return Kind.PERSON
     if word.folded not in STOP_WORDS and (kind := _kind_by_cue(word, reading, unusual or stands_out, stands_out)):
         return kind
     if strict and stands_out and len(word.text) > 1 and word.folded not in _CALENDAR and not is_term(word.text):
         return _LABELS.get(word.label, Kind.ORGANISATION)
-    return _LABELS.get(word.label, Kind.PERSON) if unusual and _looks_like_name(word, strict=strict) else None
+    return (
+        _LABELS.get(word.label, Kind.PERSON)
+        if unusual and _looks_like_name(word, reading.is_cased, strict=strict)
+        else None
+    )
+
+
+def _may_be_speaker(word: Word) -> bool:
+    return not word.text.isupper() and not is_term(word.text) and (word.chance > 0.02 or word.text.islower())
 
 
 def _kind_by_cue(word: Word, reading: Reading, unusual: bool, stands_out: bool) -> Kind | None:
@@ -112,12 +141,12 @@ def _kind_by_cue(word: Word, reading: Reading, unusual: bool, stands_out: bool) 
     return None
 
 
-def _looks_like_name(word: Word, *, strict: bool) -> bool:
+def _looks_like_name(word: Word, is_cased: bool, *, strict: bool) -> bool:
     """For a word that is not an everyday one, and that neither model was sure of."""
     if is_common_name(word.text):
         return True
     if is_term(word.text) or len(word.text) < 3:
-        return not word.text.isascii()
+        return not is_term(word.text) and not word.text.isascii() and not word.folded.startswith("μ")  # micro-
     rarity = frequency(word.text)
     if strict:
         return rarity < 2 or word.chance > 0.02 or listed(word.text, "known_places", "known_organisations")
@@ -125,13 +154,17 @@ def _looks_like_name(word: Word, *, strict: bool) -> bool:
         return rarity < 2.5
     if word.text.istitle():
         return rarity < (2.5 if word.chance > 0.02 else 1)
-    return rarity < 1.5 and word.chance > 0.05 and (word.text.islower() or (word.text.isupper() and len(word.text) > 4))
+    return (
+        rarity < 1.5
+        and word.chance > (0.3 if is_cased else 0.03)
+        and (word.text.islower() or (word.text.isupper() and len(word.text) > 4))
+    )
 
 
 def _as_part_of(kind: Kind | None, reading: Reading, index: int, neighbour: int) -> Kind | None:
     """The models often find only part of a name. This gives a word its neighbour's kind if it is the rest."""
     word, other = reading.words[index], reading.words[neighbour]
-    if word.is_number or word.in_code or word.folded in TITLES:
+    if word.is_number or word.in_code or word.folded in TITLES or word.folded in _RELATIONS:
         return None
     gap = reading.gap(min(index, neighbour))
     if not kind:
@@ -144,15 +177,18 @@ def _as_part_of(kind: Kind | None, reading: Reading, index: int, neighbour: int)
         return None
     if len(word.text) == 1:
         is_initial = reading.text[word.end : word.end + 1] == "." or (word.has_capital and word.text not in "IA")
-        return kind if is_initial else None
+        beyond = reading.words[index + 1] if neighbour < index < len(reading.words) - 1 else None
+        is_middle = beyond and reading.gap(index) == " " and not beyond.is_everyday and beyond.chance > 0.02
+        return kind if is_initial or (is_middle and kind == Kind.PERSON) else None
     if word.folded in STOP_WORDS or word.folded in _CALENDAR or is_term(word.text):
         return None
-    if word.folded in _PARTICLES or (word.has_capital and not word.opens_sentence and word.chance > 0.02):
+    if word.folded in NAME_PARTICLES or (word.has_capital and not word.opens_sentence and word.chance > 0.02):
         return kind
-    if word.has_capital and neighbour < index and other.has_capital and not word.opens_sentence:
+    if word.has_capital and other.has_capital and (not word.opens_sentence or word.chance > 0.02):
         return kind if word.text.istitle() == other.text.istitle() else None
     if word.is_everyday:
-        return kind if word.chance > 0.2 else None
+        ends_firm = kind == Kind.ORGANISATION and neighbour < index and word.folded in _TRADES
+        return kind if word.chance > 0.2 or ends_firm else None
     return kind if word.has_capital == other.has_capital and (word.chance > 0.02 or frequency(word.text) < 3) else None
 
 

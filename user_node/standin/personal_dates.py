@@ -20,7 +20,10 @@ def find_personal_dates(text: str, code: bytearray, *, about_somebody: bool, str
     dates = [date for date in find_dates(text, lone_fields=True) if date.read()]
     days = [date for date in dates if date.has_day and not _is_verb(text[date.start : date.end])]
     all_move = about_somebody or any(_LIFE_EVENT.search(text, max(0, d.start - 80), d.start) for d in days)
-    yield from (Found(day.start, day.end, Kind.DATE) for day in days if strict or all_move)
+    for day in days:
+        is_history = len(year := day.fields.get("year", "")) == 4 and int(year) < 1900
+        if strict or (all_move and not is_history):
+            yield Found(day.start, day.end, Kind.DATE)
     for date in dates:
         if date.has_day or code[date.start] or is_quantity(text, date.start, date.end):
             continue

@@ -27,8 +27,8 @@ class Entry(NamedTuple):
         """The target, in the case and with the separators that the source was `written` in."""
         if written == self.source:
             return self.target
-        digits, target_digits = joined(written), joined(self.target)
-        if digits.isdecimal() and target_digits.isdecimal() and len(digits) == len(target_digits):
+        target_digits = joined(self.target)
+        if target_digits.isdecimal() and sum(map(str.isdecimal, written)) == len(joined(written)) == len(target_digits):
             same_groups = [*map(len, folded_atoms(self.source))] == [*map(len, folded_atoms(self.target))]
             return pour_digits(target_digits, written) if same_groups else self.target
         if self.kind in WORDED and case_form(written) != case_form(self.source):

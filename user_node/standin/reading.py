@@ -1,17 +1,18 @@
 """A message as words, with what the two entity models made of each."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 
 from user_node.standin.code import code_mask
 from user_node.standin.lexicon import is_everyday
-from user_node.standin.ner import CASED, UNCASED, Tagger
+from user_node.standin.ner import CASED, UNCASED, Tag, Tagger
 from user_node.standin.spelling import LETTERS, fold
 from user_node.standin.wordlists import TITLES
 
 _TOKEN = re.compile(rf"{LETTERS}(?:['’](?!(?i:s|ll|d|ve|re|m)\b){LETTERS})*+|\d+")
+_IN_IDENTIFIER = re.compile(r"_|\w\.\w|[a-z][A-Z]")
 _CONTEXT = 60
 
 
@@ -22,6 +23,7 @@ class Word:
     text: str
     in_code: bool
     opens_sentence: bool
+    is_shouted: bool = False  # in a line of capitals, where a capital says nothing
     label: str = ""  # as the surer model has it
     chance: float = 0.0
     person_chance: float = 0.0
@@ -41,7 +43,7 @@ class Word:
 
     @property
     def has_capital(self) -> bool:
-        return self.text[0].isupper()
+        return self.text[0].isupper() and not self.is_shouted
 
 
 class Reading:
@@ -53,17 +55,36 @@ class Reading:
             start = token.start()
             if not (start and text[start - 1] in "'’" and self.words and self.words[-1].end == start - 1):
                 self.words.append(Word(*token.span(), token[0], bool(self.code[start]), self._opens_sentence(start)))
+        # Where the writer uses capitals, a word without one is less likely to be a name.
+        self.is_cased = any(word.text.istitle() and len(word.text) > 1 for word in self.words)
         self._starts = [word.start for word in self.words]
-        lowered = "".join(character.lower()[0] for character in text)  # keeps every position
-        for model, version in (CASED, text), (UNCASED, lowered):
-            for tag in tagger(model, version) if self.words else []:
-                word = self.words[self.index_at(tag.start)]
-                if word.start <= tag.start < word.end:
-                    word.label, word.chance = (
-                        (tag.label, tag.chance) if tag.chance > word.chance else (word.label, word.chance)
-                    )
-                    word.person_chance = max(word.person_chance, tag.chance * (tag.label == "PER"))
-                    word.cased_chance = max(word.cased_chance, tag.chance * (model == CASED))
+        for line in re.finditer(r"[^\n]+", text):
+            inside = self.words[bisect_left(self._starts, line.start()) : bisect_left(self._starts, line.end())]
+            if line[0].isupper() and sum(word.is_everyday for word in inside) >= 3:
+                for word in inside:
+                    word.is_shouted = True
+        if self.words:
+            self._take(tagger(CASED, text), cased=True)
+            self._take(tagger(UNCASED, "".join(character.lower()[0] for character in text)), cased=False)
+        for word in self.words:
+            # Prose can be mistaken for code, so a whole word that is surely a person counts wherever it is.
+            if (
+                word.in_code
+                and word.person_chance > 0.9
+                and not _IN_IDENTIFIER.search(text, max(0, word.start - 2), word.end + 2)
+            ):
+                word.in_code = False
+
+    def _take(self, tags: list[Tag], *, cased: bool) -> None:
+        for tag in tags:
+            word = self.words[self.index_at(tag.start)]
+            # The cased model takes most words in capitals for names.
+            is_misled = cased and word.text.isupper() and word.is_everyday and len(word.text) > 2
+            if word.start <= tag.start < word.end and not is_misled:
+                if tag.chance > word.chance:
+                    word.label, word.chance = tag.label, tag.chance
+                word.person_chance = max(word.person_chance, tag.chance * (tag.label == "PER"))
+                word.cased_chance = max(word.cased_chance, tag.chance * cased)
 
     def index_at(self, position: int) -> int:
         """Of the last word that starts at or before `position`."""

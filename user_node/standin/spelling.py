@@ -11,6 +11,7 @@ _MARKS += "\u00ad\u200b\u200c\u200d\u2060"
 UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7af"
 LETTERS = rf"[^\W\d_](?:[^\W\d_]|[{_MARKS}])*+"
 WORD = rf"{LETTERS}(?:['’-]{LETTERS})*+"
+IP_ADDRESS = re.compile(r"\.".join([r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"] * 4))
 _SPACED = rf"[^\W\d_{UNSPACED}]"
 _ATOM = re.compile(rf"\d+|{_SPACED}(?:{_SPACED}|[{_MARKS}])*+|[^\W\d_][{_MARKS}]*+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")

@@ -11,17 +11,10 @@ from user_node.standin.invent import Inventor
 from user_node.standin.kinds import OPAQUE, WORDED, Kind
 from user_node.standin.phrasebook import Entry, Phrasebook
 from user_node.standin.shape import announces_surname, kind_of, pieces
-from user_node.standin.spelling import case_form, core, fold, folded_atoms, in_case, joined, pour_digits
+from user_node.standin.spelling import IP_ADDRESS, case_form, core, fold, folded_atoms, in_case, joined, pour_digits
 from user_node.standin.watchlist import number_parts
-from user_node.standin.wordlists import INSTITUTION_WORDS, LEGAL_FORMS, STREET_WORDS, UNIT_WORDS, listed, word_set
+from user_node.standin.wordlists import KEPT_WORDS, listed
 
-_LINKS = word_set("of the and for")
-# These say what sort of thing a detected value is, not which. A marked value keeps no word at all.
-KEPT_WORDS = {
-    Kind.ADDRESS: STREET_WORDS | UNIT_WORDS | _LINKS,
-    Kind.PLACE: STREET_WORDS | _LINKS,
-    Kind.ORGANISATION: LEGAL_FORMS | INSTITUTION_WORDS | _LINKS,
-}
 _FORM_KINDS = {"number": Kind.NUMBER, "email": Kind.EMAIL, "code": Kind.CODE}
 
 
@@ -55,13 +48,16 @@ class Vault:
 
     def _stand_in(self, value: str, kind: Kind, words_before: str, *, detected: bool) -> str:
         if kind == Kind.NUMBER:
-            return self._number(value, alone=not detected)
-        # Two passwords that differ in case are two passwords.
-        known = self._sent_for.exact(value) if kind == Kind.CODE else self._sent_for.get(value)
+            return self._number(value, alone=not detected or len(value) > 2)
+        # Two passwords that differ in case are two passwords, and a date is moved as it is written.
+        is_exact = kind == Kind.CODE or (detected and kind == Kind.DATE)
+        known = self._sent_for.exact(value) if is_exact else self._sent_for.get(value)
         if known:
             return self._recall(known, value)
         if kind in WORDED:
             return self._words(value, kind, words_before, detected=detected)
+        if detected and IP_ADDRESS.fullmatch(value):
+            return self._pair(value, self.inventor.ip_address(), kind)
         if kind in OPAQUE:
             draw = {Kind.EMAIL: self.inventor.email, Kind.URL: self.inventor.host}.get(kind, self.inventor.code)
             return self._pair(value, draw(), kind)

@@ -7,12 +7,14 @@ from wordfreq import zipf_frequency
 
 from user_node.marks import Span
 from user_node.standin.dates import as_date, common_spellings
-from user_node.standin.kinds import WORDED, Found, Kind
+from user_node.standin.kinds import OPAQUE, WORDED, Found, Kind
 from user_node.standin.phrasebook import LONGEST_KEY, Entry, Phrasebook
 from user_node.standin.quantities import is_quantity
 from user_node.standin.shape import kind_of, pieces
 from user_node.standin.spelling import LETTERS, atoms, core, fold, joined
-from user_node.standin.wordlists import STOP_WORDS, TITLES, listed, word_set
+from user_node.standin.wordlists import KEPT_WORDS, STOP_WORDS, TITLES, listed, word_set
+
+WordTest = Callable[[str], bool]
 
 _NEVER_ALONE = STOP_WORDS | TITLES | word_set("com org net edu gov www http https")
 _ALSO_VERBS = word_set("will may")
@@ -42,66 +44,76 @@ class Watchlist:
         return other
 
     def add_marked(self, value: str, kind: Kind) -> None:
-        self._add(value, kind, _ALSO_VERBS.__contains__ if kind in WORDED else _is_frequent)
+        """A word of a passage or an e-mail address that is frequent anyway counts only with a capital."""
+        is_everyday = _ALSO_VERBS.__contains__ if kind in WORDED else is_frequent
+        self._add(value, kind, is_everyday, _NEVER_ALONE.__contains__)
         if kind == Kind.DATE:
-            for year in re.findall(r"\d{4}", value):
-                self._book.add(Entry(year, Kind.NUMBER, only=_is_no_quantity))
+            self._add_date_parts(value)
 
-    def add_detected(self, value: str, kind: Kind, is_everyday: Callable[[str], bool]) -> None:
-        """An everyday word of it counts only with a capital: Bill's bill stays a bill."""
-        if len(joined(value)) >= (4 if kind == Kind.NUMBER else 2):
-            self._add(value, kind, is_everyday)
+    def add_detected(self, value: str, kind: Kind, is_everyday: WordTest) -> None:
+        """An everyday word of a person's name counts only with a capital, so Bill's bill stays a bill."""
+
+        def says_nothing(word: str) -> bool:
+            if word in _NEVER_ALONE | _ALSO_VERBS or word in KEPT_WORDS.get(kind, ()):
+                return True
+            is_service = kind in OPAQUE and listed(word, "known_terms", "known_organisations")
+            return kind != Kind.PERSON and word != fold(value) and (is_service or is_everyday(word))
+
+        if len(joined(value)) >= (3 if kind == Kind.NUMBER else 2):
+            self._add(value, kind, is_everyday, says_nothing)
 
     def find(self, text: str, within: Span) -> list[Found]:
         """Matches may overlap."""
         found = [Found(m.start, m.end, m.entry.kind) for m in self._book.scan(text, *within, humps=True)[0]]
         for literal, kind in self._literals.items():
-            start = text.find(literal, *within)
-            while start >= 0:
-                found.append(Found(start, start + len(literal), kind))
-                start = text.find(literal, start + len(literal), within.end)
+            end = within.start
+            while (start := text.find(literal, end, within.end)) >= 0:
+                # The rest of the word goes with it, since a stand-in inside a word is not restored.
+                sticks = str.isdecimal if kind == Kind.NUMBER else _is_plain_character
+                floor, end = end, start + len(literal)
+                while start > floor and sticks(text[start - 1]):
+                    start -= 1
+                while end < within.end and sticks(text[end]):
+                    end += 1
+                found.append(Found(start, end, kind))
         return found
 
-    def _add(self, value: str, kind: Kind, is_everyday: Callable[[str], bool]) -> None:
+    def _add(self, value: str, kind: Kind, is_everyday: WordTest, is_ignored: WordTest) -> None:
         inner, key = value[core(value)], joined(value)
         if kind == Kind.NUMBER:
+            self._add_number(inner)
+            return
+        is_one_word = kind in WORDED and inner.isalpha() and inner.isascii()
+        if key and not is_one_word and not (len(key) == 1 and key.isascii()):
             self._book.add(Entry(inner, kind))
-            for part in number_parts(inner):
-                self._book.add(Entry(key[part], kind, only=_is_no_quantity))
-            if len(key) >= 6:
-                self._literals.setdefault(inner, kind)
-        elif kind == Kind.DATE:
-            self._add_date(value)
-        elif kind in WORDED and inner.isalpha():
-            self._add_word(inner, kind, is_everyday)
-        else:
-            if len(key) > LONGEST_KEY or (kind not in WORDED and (inner != value or len(value) >= 8)):
-                self._literals.setdefault(value, kind)
-            if len(key) > 1:
-                self._book.add(Entry(inner, kind))
-            self._add_parts(value, kind, is_everyday)
-
-    def _add_parts(self, value: str, kind: Kind, is_everyday: Callable[[str], bool]) -> None:
+        if kind == Kind.DATE:
+            return
+        if len(key) > LONGEST_KEY or (kind in OPAQUE and (inner != value or (len(key) >= 8 and not key.isdecimal()))):
+            self._literals.setdefault(value, kind)
         for group in re.findall(r"(?<![^\W_])\d{4,40}(?![^\W_])|\d{4}$", value):
             self._book.add(Entry(group, Kind.NUMBER, only=_is_no_quantity))
-        parts = [value[piece.start : piece.end] for piece in pieces(value) if piece.form != "initials"]
+        parts = {value[piece.start : piece.end]: None for piece in pieces(value) if piece.form != "initials"}
         for part in parts:
             if part != value and len(part) >= 4 and kind_of(part) not in WORDED:
-                self._add(part, kind_of(part), is_everyday)
-        if kind == Kind.CODE:
-            for part in re.findall(r"[^\W_]{8,}", value):
-                self._book.add(Entry(part, kind, only=_is_capitalised if is_everyday(fold(part)) else None))
-            return
-        for word in re.findall(LETTERS, value):
-            if len(word) > 2 or (kind in WORDED and word in parts):
-                self._add_word(word, kind if kind in WORDED else Kind.PERSON, is_everyday)
+                self._add(part, kind_of(part), is_everyday, is_ignored)
+        # A short word in a key is there by chance, and hiding it elsewhere would point to it.
+        for word in re.findall(r"[^\W_]{8,}" if kind == Kind.CODE else LETTERS, value):
+            is_long_enough = len(word) > 2 or (kind in WORDED and len(word) == 2 and word in (inner, *parts))
+            if is_long_enough and not is_ignored(fold(word)):
+                only = _is_capitalised if is_everyday(fold(word)) else None
+                self._book.add(Entry(word, kind if kind in WORDED or kind == Kind.CODE else Kind.PERSON, only=only))
 
-    def _add_word(self, word: str, kind: Kind, is_everyday: Callable[[str], bool]) -> None:
-        if fold(word) not in _NEVER_ALONE and not (len(word) == 1 and word.isascii()):
-            self._book.add(Entry(word, kind, only=_is_capitalised if is_everyday(fold(word)) else None))
+    def _add_number(self, number: str) -> None:
+        digits = joined(number)
+        self._book.add(Entry(number, Kind.NUMBER))
+        for part in number_parts(number):
+            self._book.add(Entry(digits[part], Kind.NUMBER, only=_is_no_quantity))
+        if len(digits) >= 7:
+            self._literals.setdefault(digits, Kind.NUMBER)
 
-    def _add_date(self, value: str) -> None:
-        self._book.add(Entry(value, Kind.DATE))
+    def _add_date_parts(self, value: str) -> None:
+        for year in re.findall(r"\d{4}", value):
+            self._book.add(Entry(year, Kind.NUMBER, only=_is_no_quantity))
         written = as_date(value)
         for day_first in (False, True):
             if written and written.has_day and (day := written.read(day_first)):
@@ -109,8 +121,12 @@ class Watchlist:
                     self._book.add(Entry(spelling, Kind.DATE))
 
 
-def _is_frequent(word: str) -> bool:
+def is_frequent(word: str) -> bool:
     return zipf_frequency(word, "en") >= 4.5 and not listed(word, "given_names", "surnames")
+
+
+def _is_plain_character(character: str) -> bool:
+    return character.isascii() and character.isalnum()
 
 
 def _is_capitalised(text: str, start: int, end: int) -> bool:

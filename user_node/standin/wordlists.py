@@ -3,6 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
+from user_node.standin.kinds import Kind
 from user_node.standin.spelling import folded_atoms
 
 
@@ -18,6 +19,7 @@ STOP_WORDS = word_set(
     up us ve very was we were what when where which while who whom whose why with would yes you your"""
 )
 TITLES = word_set("mr mrs ms miss mx dr prof professor sir dame madam rev")
+NAME_PARTICLES = word_set("van von der den de del della di da das dos du la le el al bin ibn ben ter ten af av")
 STREET_WORDS = word_set(
     """street st road rd avenue ave boulevard blvd lane ln drive court ct place pl square sq terrace crescent close
     way highway hwy parkway pkwy circle alley plaza"""
@@ -28,6 +30,13 @@ INSTITUTION_WORDS = word_set(
     """university college school academy institute hospital clinic bank group holdings partners associates
     foundation association society council church museum center centre"""
 )
+_LINKS = word_set("of the and for")
+# These say what sort of thing a detected value is, not which. A marked value keeps no word at all.
+KEPT_WORDS = {
+    Kind.ADDRESS: STREET_WORDS | UNIT_WORDS | _LINKS,
+    Kind.PLACE: STREET_WORDS | _LINKS,
+    Kind.ORGANISATION: LEGAL_FORMS | INSTITUTION_WORDS | _LINKS,
+}
 
 
 @cache

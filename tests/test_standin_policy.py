@@ -1,0 +1,58 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from splitveil.errors import BadInput
+from user_node.draws import Draws
+from user_node.marks import parse_marks
+from user_node.standin.policy import Policy
+from user_node.standin.step import StandIns
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_named_policies_load_and_survive_json() -> None:
+    assert Policy.load("default") == Policy()
+    for policy in Policy.load("strict"), Policy.load("marked"), Policy.load(str(ROOT / "examples" / "policy.yaml")):
+        assert Policy.model_validate_json(policy.model_dump_json()) == policy != Policy()
+
+
+def test_values_that_yaml_would_convert_stay_text(tmp_path: Path) -> None:
+    (tmp_path / "policy.yaml").write_text("deny: [0123, no, 2020-01-02]")
+    assert Policy.load(str(tmp_path / "policy.yaml")).deny == ("0123", "no", "2020-01-02")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "denny: [Quill]",
+        "base: Quill",
+        "patterns: ['(Quill']",
+        "deny: [Quill",
+        "deny: Quill",
+        "deny: [Quill]\ndeny: [a]",
+    ],
+)
+def test_a_bad_file_is_refused_in_one_line_that_quotes_no_value(tmp_path: Path, text: str) -> None:
+    (tmp_path / "policy.yaml").write_text(text)
+    with pytest.raises(BadInput) as refusal:
+        Policy.load(str(tmp_path / "policy.yaml"))
+    assert "Quill" not in str(refusal.value) and "\n" not in str(refusal.value)
+
+
+def test_an_unknown_name_lists_the_known_ones() -> None:
+    with pytest.raises(BadInput, match="default, strict, marked"):
+        Policy.load("strcit")
+
+
+def test_deny_and_patterns_work_without_detectors_and_beat_allow() -> None:
+    policy = Policy(base="marked", deny=("Project Kingfisher",), allow=("Kingfisher",), patterns=(r"EMP-\d{4}", "z*"))
+    sent = StandIns(policy, Draws(b"key")).hide(parse_marks("PROJECT  kingfisher: EMP-4410, hola Ottoline")).text
+    assert "kingfisher" not in sent.lower() and "4410" not in sent and sent.endswith("hola Ottoline")
+
+
+def test_the_text_step_imports_no_model_library() -> None:
+    code = "import sys, user_node.standin.step; print({'torch', 'transformers'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "set()"
