@@ -36,6 +36,7 @@ _GENERIC = {
     "PERSON": word_set("mr mrs ms miss dr"),
     "GPE": word_set("the of and"),
 }
+_STAND_IN_WORDS = word_set("example")  # every stand-in e-mail address and link has it
 _PART = re.compile(r"[^\W_]+")
 
 Send = Callable[[str], Outgoing | None]
@@ -85,9 +86,6 @@ def sent_parts(text: str, label: Label, outgoing: Outgoing) -> list[str]:
         p for p in _PART.finditer(text, label.start, label.end) if p[0].lower() not in _GENERIC.get(label.kind, ())
     ]
     return [p[0] for p in parts if not all(swapped[p.start() : p.end()]) or (len(p[0]) > 3 and p[0].lower() in words)]
-
-
-_STAND_IN_WORDS = word_set("example")  # every stand-in e-mail address and link has it
 
 
 def is_excused(text: str, label: Label, labels: list[Label]) -> bool:

@@ -1,6 +1,7 @@
 """Two conversations that differ only in marked secrets of one shape must send the same text."""
 
 import string
+from functools import cache
 from typing import Literal
 
 import pytest
@@ -9,10 +10,13 @@ from hypothesis import strategies as st
 
 from user_node.draws import Draws
 from user_node.marks import parse_marks
+from user_node.standin.ner import run_model
 from user_node.standin.policy import Policy
 from user_node.standin.step import StandIns
 from user_node.standin.wordlists import entries
 from user_node.text import TextStep
+
+remembering_tagger = cache(run_model)
 
 TURNS = [
     "I am <secret>{name}</secret>, born <secret>{date}</secret>. My account is <secret>{number}</secret>.",
@@ -60,7 +64,8 @@ def sent(step: TextStep, turns: list[str], values: dict[str, str]) -> list[str]:
 def check_twins(policy: Policy, key: bytes, later: list[str], one: dict[str, str], two: dict[str, str]) -> None:
     turns = [TURNS[0], *later]
     assume(one["name"] != two["name"])
-    assert sent(StandIns(policy, Draws(key)), turns, one) == sent(StandIns(policy, Draws(key)), turns, two)
+    first, second = (StandIns(policy, Draws(key), remembering_tagger) for _ in range(2))
+    assert sent(first, turns, one) == sent(second, turns, two)
     assert sent(TextStep(), turns, one) != sent(TextStep(), turns, two)
 
 

@@ -71,11 +71,12 @@ def _is_public_link(link: re.Match[str]) -> bool:
         return False
     if _PLACEHOLDER_HOST.fullmatch(host):
         return True
-    *front, owner, _ = ("", "", *host.split("."))
-    if (owner in _PERSONAL_PAGES and len(path) > 1 and front[-1] not in ("api", "docs")) or not all(
-        map(is_everyday, set(front) - {"", "www", "api", "docs"})
-    ):
+    labels = host.split(".")
+    owner, front = "".join(labels[-2:-1]), set(labels[:-2])
+    if owner in _PERSONAL_PAGES and len(path) > 1 and not front & {"api", "docs"}:
         return False
+    if not all(map(is_everyday, front - {"www", "api", "docs"})):
+        return False  # a customer's own subdomain
     return listed(owner, "known_organisations", "known_terms") or listed(host, "known_terms")
 
 

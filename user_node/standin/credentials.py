@@ -109,5 +109,5 @@ def _looks_random(value: str) -> bool:
 
 @cache
 def _vendor_patterns() -> list[re.Pattern[str]]:
-    plugins = get_mapping_from_secret_type_to_class()
+    plugins: dict[str, type] = get_mapping_from_secret_type_to_class()
     return [p for name, plugin in plugins.items() if "IP" not in name for p in getattr(plugin, "denylist", ())]

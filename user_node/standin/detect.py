@@ -21,7 +21,7 @@ from user_node.standin.phrasebook import LONGEST_KEY, Entry, Phrasebook
 from user_node.standin.policy import Policy
 from user_node.standin.reading import Reading
 from user_node.standin.shape import kind_of
-from user_node.standin.spelling import core, joined
+from user_node.standin.spelling import core, folded_atoms, joined
 from user_node.standin.watchlist import is_frequent
 
 
@@ -53,6 +53,9 @@ class Detector:
 
     def is_everyday(self, word: str) -> bool:
         return is_frequent(word) if self._policy.base == "marked" else lexicon.is_everyday(word)
+
+    def is_allowed(self, word: str) -> bool:
+        return any(word in folded_atoms(phrase) for phrase in self._policy.allow)
 
     def _users_own(self, text: str) -> Iterator[Found]:
         spans = [(match.start, match.end) for match in self._denied.scan(text, 0, len(text), humps=True)[0]]

@@ -3,19 +3,19 @@
 import re
 
 from user_node.standin.kinds import Found, Kind
-from user_node.standin.lexicon import is_common_name, is_everyday, is_term
+from user_node.standin.lexicon import frequency, is_common_name, is_everyday, is_term
 from user_node.standin.names import INTRODUCES_ORGANISATION, INTRODUCES_PERSON
 from user_node.standin.reading import Reading
 from user_node.standin.spelling import folded_atoms
 from user_node.standin.wordlists import listed, word_set
 
+# "Okafor's lymphoma" may be a patient's, so a possessive counts only before a word of mathematics.
 _EPONYM = re.compile(
-    r"(?:['’]s?)? (?:\w+ )?(?:disease|syndrome|palsy|lymphoma|sarcoma|thyroiditis|o?esophagus|reflex|manoeuvre|maneuver"
-    r"|catheter|criteria|algorithm|theorem|lemma|conjecture|paradox|equations?|inequality|transform|polynomials?"
-    r"|distribution|coefficient)\b|(?: coma)? (?:scale|score|sign|sequence|series|constant)\b",
+    r"(?:(?:['’]s?)?(?-i: [A-Z]\w+)? (?:algorithm|theorem|lemma|conjecture|paradox|equations?|inequality|polynomials?)"
+    r"| (?:disease|syndrome|palsy|lymphoma|sarcoma|reflex|manoeuvre|maneuver|catheter|criteria|transform))\b",
     re.IGNORECASE,
 )
-_DOSE = re.compile(r" \d[\d.,/]{0,12} ?(?:mg|mcg|µg|ml|units?|iu|puffs?)\b", re.IGNORECASE)
+_DOSE = re.compile(r" \d[\d.,/]{0,12} ?(?:mg|mcg|µg|ml|units?|iu|puffs?)\b(?: (\w+))?", re.IGNORECASE)
 _MEASURED = re.compile(r"(?::| is| was| of)? ?[<>]?\d")
 _COMMON_NOUN = re.compile(r"\b(?:an?|no|not|any) \Z", re.IGNORECASE)
 _ACTS = re.compile(r" (?:said|says|told|called|phoned|rang|asked|emailed|texted|replied|and I)\b")
@@ -35,6 +35,11 @@ _MODIFIERS = word_set(
     mountains sea ocean valley island islands coast bay desert empire republic kingdom state city province of the and
     inc corp corporation ltd president king queen emperor pope saint st lord"""
 )
+_PUBLIC_BODIES = word_set(
+    """the of and for national european federal general state supreme commission council court justice party assembly
+    government parliament ministry department army navy police church university college school hospital company bank"""
+)
+_PERSONAL = re.compile(r"\b(?:i|my|our|we|patient|pt|customer|client|employee|tenant|address)\b|@", re.IGNORECASE)
 _KNOWN = ("known_places", "countries", "known_organisations", "known_people", "known_terms")
 _NEXT_FIELD = (",", ", ", "\t", " | ", "|", " (")
 _LONGEST_KNOWN = 6  # words
@@ -46,26 +51,34 @@ def private_names(names: list[Found], addresses: list[Found], reading: Reading) 
     full_names = [text[name.start : name.end] for name in names if listed(text[name.start : name.end], "known_people")]
     famous_words = {word for name in full_names for word in folded_atoms(name)}
     people = [n for n in names if n.kind == Kind.PERSON and not _is_public_person(n, reading, famous_words)]
-    near_people = bytearray(len(text))
-    for person in people + addresses:
-        limit = min(len(text), person.end + 120)
-        stop = _SENTENCE_END.search(text, person.end, limit)
+    near_person = _rest_of_sentence(text, people + addresses)
+    next_fields = {p.end + len(gap) for p in people for gap in _NEXT_FIELD if text.startswith(gap, p.end)}
+    is_impersonal = not addresses and not _PERSONAL.search(text)
+    return people + [
+        name
+        for name in names
+        if name.kind != Kind.PERSON
+        and (
+            (name.kind == Kind.PLACE and name.start in next_fields)
+            or not _is_public_thing(name, reading, bool(near_person[name.start]), is_impersonal)
+        )
+    ]
+
+
+def _rest_of_sentence(text: str, spans: list[Found]) -> bytearray:
+    mask = bytearray(len(text))
+    for span in spans:
+        limit = min(len(text), span.end + 120)
+        stop = _SENTENCE_END.search(text, span.end, limit)
         end = stop.start() if stop else limit
-        near_people[person.end : end] = b"\1" * (end - person.end)
-    ends = {person.end for person in people}
-    # A place in the next field of a record is that person's.
-    beside = {
-        n
-        for n in names
-        if n.kind == Kind.PLACE and any(n.start - len(g) in ends and text.endswith(g, 0, n.start) for g in _NEXT_FIELD)
-    }
-    others = [n for n in names if n.kind != Kind.PERSON]
-    return people + [n for n in others if n in beside or not _is_public_thing(n, reading, bool(near_people[n.start]))]
+        mask[span.end : end] = b"\1" * (end - span.end)
+    return mask
 
 
 def _is_public_person(name: Found, reading: Reading, famous_words: set[str]) -> bool:
-    value = reading.text[name.start : name.end]
-    if _DOSE.match(reading.text, name.end) and " " not in value and not is_common_name(value):
+    text, value = reading.text, reading.text[name.start : name.end]
+    is_sure = reading.words[reading.index_at(name.start)].person_chance > 0.9 or is_common_name(value)
+    if " " not in value and not is_sure and (is_term(value) or _has_dose(name, text)):
         return True
     if reading.follows(INTRODUCES_PERSON, name.start):
         return False
@@ -73,30 +86,34 @@ def _is_public_person(name: Found, reading: Reading, famous_words: set[str]) -> 
         return " " in value or not is_common_name(value)
     if " " in value:
         return listed(value, "known_terms") or (_is_term_here(name, reading) and not is_common_name(value.split()[0]))
-    is_known = (is_term(value) or listed(value, "known_organisations")) and not _ACTS.match(reading.text, name.end)
+    is_known = listed(value, "known_terms", "known_organisations") and not _ACTS.match(text, name.end)
     return (is_known and not is_common_name(value)) or _is_term_here(name, reading)
 
 
-def _is_public_thing(name: Found, reading: Reading, near_person: bool) -> bool:
-    value, start = reading.text[name.start : name.end], name.start
-    if reading.follows(INTRODUCES_ORGANISATION, start) or (
-        reading.follows(INTRODUCES_PERSON, start) and listed(value, "known_places", "countries")
-    ):
+def _is_public_thing(name: Found, reading: Reading, near_person: bool, is_impersonal: bool) -> bool:
+    text, value, start = reading.text, reading.text[name.start : name.end], name.start
+    is_namesake = reading.follows(INTRODUCES_PERSON, start) and listed(value, "known_places", "countries")
+    if is_namesake or reading.follows(INTRODUCES_ORGANISATION, start):
         return False
-    if (
-        is_term(value)
-        or _is_term_here(name, reading)
-        or _is_abbreviation(name, reading)
-        or _DOSE.match(reading.text, name.end)
-    ):
+    if is_term(value) or _is_term_here(name, reading) or _is_abbreviation(name, reading) or _has_dose(name, text):
         return True
-    if reading.follows(_ABODE, start) and (near_person or _SOMEBODY.search(reading.text, max(0, start - 60), start)):
+    if reading.follows(_ABODE, start) and (near_person or _SOMEBODY.search(text, max(0, start - 60), start)):
         return False
     if near_person and name.kind == Kind.PLACE and reading.follows(_WHERE, start) and not listed(value, "countries"):
         return False
-    first, *rest = folded_atoms(value) or [""]
-    is_product = listed(first, "known_terms") and not is_common_name(first) and all(map(is_everyday, rest))
-    return (is_product and len(rest) == 1 and not is_everyday(first)) or _is_made_of_known([first, *rest])
+    words = folded_atoms(value)
+    if name.kind == Kind.PLACE and is_impersonal and not near_person and all(frequency(word) >= 3.3 for word in words):
+        return True  # No list holds every city, and nobody here is said to be in this one.
+    is_product = len(words) == 2 and listed(words[0], "known_terms") and is_everyday(words[1])
+    if is_product and not is_common_name(words[0]) and not is_everyday(words[0]):
+        return True
+    return _PUBLIC_BODIES.issuperset(words) or _is_made_of_known(words)
+
+
+def _has_dose(name: Found, text: str) -> bool:
+    """Unless the drug is named after the dose, as in "give Ranvir 5 mg of morphine"."""
+    dose = _DOSE.match(text, name.end)
+    return dose is not None and not (dose[1] and (dose[1] == "of" or (len(dose[1]) > 4 and is_term(dose[1]))))
 
 
 def _is_term_here(name: Found, reading: Reading) -> bool:

@@ -1,6 +1,7 @@
 """Choosing the stand-ins of one message."""
 
 import re
+from collections.abc import Sequence
 
 from user_node.marks import Marked, Span
 from user_node.standin.dates import find_dates
@@ -52,10 +53,11 @@ class Hiding:
         found = detector.find(draft, [*map(draft.as_drafted, self._public)], self.vault.moved_year is not None)
         detected = self._outside_swaps(merged(Found(*draft.as_written(span), span.kind) for span in found))
         detected += self._mistakable_for_stand_ins([*self._chosen, *detected])
+        taken: list[Span | Found] = [*self._chosen, *detected]
         for place in detected:
-            self.watchlist.add_detected(self._at(place), place.kind, detector.is_everyday)
-        recurring = self._recurring([*self._chosen, *detected])
-        self.vault.inventor.avoid(map(self._at, gaps(self._whole(), [*self._chosen, *detected, *recurring])))
+            self.watchlist.add_detected(self._at(place), place.kind, detector.is_everyday, detector.is_allowed)
+        recurring = self._recurring(taken)
+        self.vault.inventor.avoid(map(self._at, gaps(self._whole(), [*taken, *recurring])))
         orders = [date.day_first for date in find_dates(draft.text) if date.day_first is not None]
         self.vault.day_first = orders[0] if orders else self.vault.day_first
         # Full names go first, so that a surname which also stands alone is swapped for a surname.
@@ -88,7 +90,7 @@ class Hiding:
             marks.add_marked(self._at(place), place.kind)
         return bool(marks.find(text, Span(0, len(text))))
 
-    def _recurring(self, taken: list[Span] | list[Span | Found]) -> list[Found]:
+    def _recurring(self, taken: Sequence[Span | Found]) -> list[Found]:
         free = gaps(self._whole(), [*taken, *self._public])
         return merged(place for span in free for place in self.watchlist.find(self._text, span))
 

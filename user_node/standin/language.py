@@ -15,7 +15,6 @@ _PLAIN_WORD = re.compile(rf"(?<![^\s(¿¡«]){WORD}(?![^\s,;)»])")
 _UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
 _LAST_LATIN_LETTER = "\u02af"
 _NO_EVIDENCE = word_set("sin cos tan log ln et al etc vs apt foo bar baz")
-_COMMAND = re.compile(r"\s*(?:\$|sudo|apt|apt-get|pip3?|npm|npx|yarn|git|docker|kubectl|brew|conda|cargo|cd|ls) ")
 # wordfreq needs further packages to cut these into words; their scripts give them away without it.
 _NOT_COMPARED = ("en", "zh", "ja", "ko")
 _WORDFREQ_NAMES = {"no": "nb", "nn": "nb", "hr": "sh", "sr": "sh", "bs": "sh", "tl": "fil"}
@@ -25,7 +24,8 @@ _MOST_WORDS = 200
 def check_language(text: str) -> None:
     """`text` has blanks in place of code, stand-ins and public spans."""
     passages = _PASSAGE.findall(text)
-    if _is_foreign(" ".join(passages), fewest_words=2) or any(_is_foreign(p, fewest_words=4) for p in passages):
+    lines = min(8, text.strip().count("\n"))  # A block of short lines is more often an address than prose.
+    if _is_foreign(" ".join(passages), 2 + lines) or any(_is_foreign(passage, 4) for passage in passages):
         raise BadInput(
             "part of this message does not look like English, the only language that the detectors read, so nothing "
             "was sent; mark its secrets with <secret> and use --policy marked, or put that part in <public>"
@@ -36,11 +36,11 @@ def _is_foreign(passage: str, fewest_words: int) -> bool:
     words = [word for word in _PLAIN_WORD.findall(passage) if len(word) > 1][:_MOST_WORDS]
     # An address is foreign in any language, so each number in a passage asks for more evidence.
     fewest_words += 2 * len(re.findall(r"\d+", passage)[:2])
-    if _COMMAND.match(passage) and passage.isascii():
-        return False
     unspaced = len(_UNSPACED_LETTER.findall(passage))
     other_script = sum(word[0] > _LAST_LATIN_LETTER for word in words)
-    if unspaced > max(3, len(words) - other_script) or other_script > max(fewest_words, 0.6 * len(words)):
+    if unspaced > max(2 * fewest_words - 1, len(words) - other_script) or other_script > max(
+        fewest_words, 0.6 * len(words)
+    ):
         return True
     # So is a name: only words without a capital count, unless all of them shout.
     shouts = passage.isupper()

@@ -10,7 +10,7 @@ from user_node.standin.wordlists import STOP_WORDS, listed
 _ENDINGS = (("s", ""), ("es", ""), ("ies", "y"), ("ed", ""), ("ed", "e"), ("ing", ""), ("ing", "e"), ("ly", ""))
 # The stems that generic drug names are built on, and the endings of medical and chemical terms.
 _TECHNICAL = re.compile(
-    r"(?:[a-z]{2}(?:mab|tinib|ciclib|parib|pril|sartan|olol|dipine|statin|azole|cillin|mycin|micin|cycline|oxacin|vir"
+    r"(?:[a-z]{2}(?:mab|tinib|ciclib|parib|pril|sartan|olol|dipine|statin|azole|cillin|mycin|micin|cycline|oxacin|[aeio]vir"
     r"|tidine|semide|thiazide|gliptin|gliflozin|glutide|formin|parin|xaban|gatran|grel|azepam|zolam|oxetine|triptan"
     r"|triptyline|pram|apine|peridone|caine|profen|fenac|coxib|codone|morphone|asone|isone|olone|terol|tropium|lukast"
     r"|setron|dronate|platin|taxel|rubicin|afil|itis|osis|a?emia|ectomy|otomy|oscopy|plasty|opathy|algia|uria|penia"

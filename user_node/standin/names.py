@@ -98,6 +98,8 @@ def _kind_of(word: Word, reading: Reading, *, strict: bool) -> Kind | None:
     lacks_support = (
         reading.is_cased and (not stands_out or word.text.isupper()) and word.cased_chance < 0.1 and not strict
     )
+    if lacks_support and word.is_everyday and word.text.islower():
+        return None
     needed = 0.8 if lacks_support else 0.3 if unusual or stands_out else 0.5
     if word.chance > needed and (word.label in _LABELS or strict):
         return _LABELS.get(word.label, Kind.ORGANISATION)
@@ -137,7 +139,11 @@ def _kind_by_cue(word: Word, reading: Reading, unusual: bool, stands_out: bool) 
     if unusual and plausible and reading.follows(_INTRODUCES_PLACE, word.start):
         return Kind.PLACE
     if plausible and not word.is_everyday and not is_acronym and reading.follows(_MAY_INTRODUCE, word.start):
-        return None if word.label == "MISC" and word.chance > 0.5 else Kind.PERSON
+        return (
+            None
+            if word.label == "MISC" and (word.chance > 0.5 or (reading.is_cased and word.text.islower()))
+            else Kind.PERSON
+        )
     return None
 
 
@@ -152,6 +158,8 @@ def _looks_like_name(word: Word, is_cased: bool, *, strict: bool) -> bool:
         return rarity < 2 or word.chance > 0.02 or listed(word.text, "known_places", "known_organisations")
     if not word.text.isascii():
         return rarity < 2.5
+    if is_cased and word.label == "MISC" and (word.opens_sentence or not word.has_capital):
+        return rarity == 0 and word.has_capital  # The models give this label to most terms of science.
     if word.text.istitle():
         return rarity < (2.5 if word.chance > 0.02 else 1)
     return (

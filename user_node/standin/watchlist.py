@@ -50,14 +50,15 @@ class Watchlist:
         if kind == Kind.DATE:
             self._add_date_parts(value)
 
-    def add_detected(self, value: str, kind: Kind, is_everyday: WordTest) -> None:
+    def add_detected(self, value: str, kind: Kind, is_everyday: WordTest, is_allowed: WordTest) -> None:
         """An everyday word of a person's name counts only with a capital, so Bill's bill stays a bill."""
 
         def says_nothing(word: str) -> bool:
-            if word in _NEVER_ALONE | _ALSO_VERBS or word in KEPT_WORDS.get(kind, ()):
+            if word in _NEVER_ALONE | _ALSO_VERBS or word in KEPT_WORDS.get(kind, ()) or is_allowed(word):
                 return True
             is_service = kind in OPAQUE and listed(word, "known_terms", "known_organisations")
-            return kind != Kind.PERSON and word != fold(value) and (is_service or is_everyday(word))
+            is_its_city = kind == Kind.ORGANISATION and listed(word, "known_places", "countries")
+            return kind != Kind.PERSON and word != fold(value) and (is_service or is_its_city or is_everyday(word))
 
         if len(joined(value)) >= (3 if kind == Kind.NUMBER else 2):
             self._add(value, kind, is_everyday, says_nothing)
