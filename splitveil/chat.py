@@ -33,10 +33,10 @@ class Rendering:
 class ChatFormat:
     """The model's chat template. Without one, messages are joined by newlines and the model continues the last."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, backend: Tokenizer | None = None) -> None:
         self.tokenizer = tokenizer
-        self.backend = _copy(tokenizer)
-        self._literal = _copy(tokenizer)
+        self.backend = _copy(backend or tokenizer.backend_tokenizer)
+        self._literal = _copy(self.backend)
         self._literal.encode_special_tokens = True
         self.special = {token for token, added in self.backend.get_added_tokens_decoder().items() if added.special}
 
@@ -46,8 +46,8 @@ class ChatFormat:
     def offsets(self, text: str) -> list[tuple[int, int]]:
         return list(self._literal.encode(text, add_special_tokens=False).offsets)
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.backend.decode(list(tokens), skip_special_tokens=False))
+    def decode(self, tokens: Sequence[int], skip_special: bool = False) -> str:
+        return str(self.backend.decode(list(tokens), skip_special_tokens=skip_special))
 
     def render(self, messages: Sequence[Message]) -> Rendering:
         text = self._apply(messages)
@@ -97,7 +97,7 @@ class ChatFormat:
             if any(token in self.special for token, _ in run):
                 first, last = done[-1][1][1] if done else 0, run[-1][1][1]
                 again = self._literal.encode(text[first:last], add_special_tokens=False)
-                run[:] = [(token, (first + a, first + b)) for token, (a, b) in zip(again.ids, again.offsets, strict=True)]
+                run[:] = zip(again.ids, [(first + start, first + end) for start, end in again.offsets], strict=True)
             done.extend(run)
             run.clear()
 
@@ -122,8 +122,8 @@ class _Content(NamedTuple):
         return Place(self.message, max(start, self.start) + shift, min(end, self.end) + shift)
 
 
-def _copy(tokenizer: Any) -> Tokenizer:
-    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+def _copy(original: Tokenizer) -> Tokenizer:
+    backend = Tokenizer.from_str(original.to_str())
     backend.no_truncation()
     backend.no_padding()
     return backend

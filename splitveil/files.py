@@ -15,7 +15,7 @@ def private_folder(path: Path) -> Path:
     return path
 
 
-def write_private(path: Path, data: bytes) -> None:
+def write_private(path: Path, data: bytes | bytearray) -> None:
     """Replace `path` in one step, so that an interruption leaves the old file whole."""
     with tempfile.NamedTemporaryFile(dir=private_folder(path.parent), prefix=".", delete=False) as draft:
         draft.write(data)

@@ -1,12 +1,13 @@
 """The part of a model that a user needs to reach a layer, and a stack rebuilt from just that part."""
 
+import json
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from splitveil.errors import Fault
 from splitveil.stack import Stack
@@ -30,10 +31,20 @@ def shared_tensors(stack: Stack, split: int) -> dict[str, Tensor]:
     }
 
 
+def config_from_json(text: bytes) -> Any:
+    """A config without the keys by which transformers would fetch and run code."""
+
+    def harmless(entries: dict[str, Any]) -> dict[str, Any]:
+        risky = ("auto_map", "quantization_config", "custom_pipelines")
+        return {key: value for key, value in entries.items() if key not in risky and "_implementation" not in key}
+
+    return AutoConfig.for_model(**json.loads(text, object_hook=harmless))
+
+
 def assemble(config: Any, tensors: Mapping[str, Tensor], cacheable: bool = True) -> Stack:
     """A stack that holds the given tensors, uncopied. The rest of the model takes no memory."""
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
+        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     for name, tensor in tensors.items():
         path, _, attribute = name.rpartition(".")
         module = model.get_submodule(path)

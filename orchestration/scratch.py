@@ -1,0 +1,31 @@
+"""A throwaway pair of nodes in this process, over real TLS, with a log of its own.
+
+Controls, imitations and evaluations run here, so that none of their text reaches a real provider.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from provider_node.model import Model
+from provider_node.server import serving
+from splitveil.certificates import Authority
+from splitveil.engine import Engine
+from splitveil.transport import address_of, listen
+from user_node.client import Client
+
+
+@contextmanager
+def scratch_pair(model: Model, split: int, plugins: Sequence[str] = ()) -> Iterator[Client]:
+    """The provider's folder is `provider`, beside the client's."""
+    with tempfile.TemporaryDirectory(prefix="splitveil-") as name:
+        home, engine = Path(name), Engine()
+        authority = Authority(home / "provider" / "tls")
+        authority.enrol(home / "user" / "tls", "scratch")
+        server, port = listen("127.0.0.1", 0, authority.server())
+        with (
+            serving(server, model, split, home / "provider", engine),
+            Client(home / "user", address_of("127.0.0.1", port), str(model.stack.device), plugins, engine) as client,
+        ):
+            yield client

@@ -1,0 +1,88 @@
+"""Everything that the provider saw and said."""
+
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
+
+from splitveil.files import open_database
+from splitveil.v1 import provider_pb2 as wire
+
+FORMAT = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS models (fingerprint TEXT PRIMARY KEY, source TEXT NOT NULL, dtype TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS calls (
+    call INTEGER PRIMARY KEY, method TEXT NOT NULL, client TEXT NOT NULL, certificate TEXT NOT NULL,
+    model TEXT NOT NULL, split INTEGER NOT NULL
+);
+CREATE TABLE IF NOT EXISTS messages (
+    id INTEGER PRIMARY KEY, call INTEGER NOT NULL, sequence INTEGER NOT NULL, time REAL NOT NULL,
+    direction TEXT NOT NULL, body BLOB NOT NULL
+);
+CREATE INDEX IF NOT EXISTS messages_by_call ON messages (call)
+"""
+
+
+class Call(NamedTuple):
+    call: int
+    method: str
+    client: str  # the name in its certificate
+    certificate: str  # SHA-256
+    model: str
+    split: int
+
+
+@dataclass(frozen=True)
+class Record:
+    call: Call
+    sequence: int
+    time: float
+    direction: str  # request, reply, or failure, whose body is the status as text
+    body: bytes
+
+    def message(self) -> Any:
+        return getattr(wire, self.call.method + self.direction.title()).FromString(self.body)
+
+
+class Log:
+    def __init__(self, path: Path) -> None:
+        self._database = open_database(path, _SCHEMA, FORMAT)
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def add_model(self, fingerprint: str, source: str, dtype: str) -> None:
+        self._write("INSERT OR REPLACE INTO models VALUES (?, ?, ?)", fingerprint, source, dtype)
+
+    def open_call(self, method: str, client: str, certificate: str, model: str, split: int) -> int:
+        return self._write("INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?)", method, client, certificate, model, split)
+
+    def add(self, call: int, sequence: int, direction: str, message: Message | str) -> None:
+        body = message.encode() if isinstance(message, str) else message.SerializeToString()
+        self._write("INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?)", call, sequence, time.time(), direction, body)
+
+    def models(self) -> dict[str, tuple[str, str]]:
+        """Each fingerprint's source and dtype."""
+        return {row[0]: row[1:] for row in self._database.execute("SELECT * FROM models")}
+
+    def calls(self) -> list[Call]:
+        return [Call(*row) for row in self._database.execute("SELECT * FROM calls ORDER BY call")]
+
+    def records(self, call: Call) -> list[Record]:
+        query = "SELECT sequence, time, direction, body FROM messages WHERE call = ? ORDER BY id"
+        return [Record(call, *row) for row in self._database.execute(query, (call.call,))]
+
+    def __iter__(self) -> Iterator[Record]:
+        query = "SELECT calls.*, sequence, time, direction, body FROM messages JOIN calls USING (call) ORDER BY id"
+        for row in self._database.execute(query):
+            yield Record(Call(*row[:6]), *row[6:])
+
+    def _write(self, statement: str, *values: object) -> int:
+        with self._lock, self._database:
+            return self._database.execute(statement, values).lastrowid or 0

@@ -1,0 +1,27 @@
+"""Putting a provider on a port."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import grpc
+
+from provider_node.log import Log
+from provider_node.model import Model
+from provider_node.service import ProviderService
+from splitveil.engine import Engine
+from splitveil.v1.provider_pb2_grpc import add_ProviderServicer_to_server
+
+GRACE_SECONDS = 0.5
+
+
+@contextmanager
+def serving(server: grpc.Server, model: Model, split: int, folder: Path, engine: Engine) -> Iterator[ProviderService]:
+    with closing(Log(folder / "log.sqlite")) as log:
+        service = ProviderService(model, split, log, engine)
+        add_ProviderServicer_to_server(service, server)
+        server.start()
+        try:
+            yield service
+        finally:
+            server.stop(GRACE_SECONDS).wait()

@@ -1,0 +1,1 @@
+"""Stubs generated from proto/splitveil/v1 by `make stubs`."""

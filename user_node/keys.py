@@ -1,0 +1,104 @@
+"""Scheme keys on disk, each tied to one model and split."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from splitveil.errors import BadInput
+from splitveil.files import check_format, write_private
+from splitveil.stack import Stack
+from user_node.shared import Shared
+
+FORMAT = 1
+
+
+class Recipe(BaseModel):
+    """How a key is made. An imitation follows the same recipe with other draws."""
+
+    scheme: str
+    model: str
+    split: int
+    steps: int
+    length: int  # the most tokens in a conversation that it is trained for
+    target: Literal["labels", "plain"]
+    corpus: Path | None
+    corpus_digest: str
+
+
+@dataclass
+class Key:
+    recipe: Recipe
+    tensors: dict[str, Tensor]
+    done: int = 0  # steps
+    optimiser: dict[str, Tensor] = field(default_factory=dict)  # only while training is unfinished
+    id: str = ""
+    _stack: Stack | None = None
+
+    def stack(self, shared: Shared) -> Stack:
+        """The shared layers with this key's weights in their place."""
+        self._stack = self._stack or shared.private_copy(self.tensors)
+        return self._stack
+
+    def save(self, path: Path) -> None:
+        tensors = {f"key.{name}": tensor.detach().cpu() for name, tensor in self.tensors.items()}
+        digest = hashlib.sha256()
+        for _, tensor in sorted(tensors.items()):
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        self.id = digest.hexdigest()[:12]
+        tensors |= {f"optimiser.{name}": tensor.cpu() for name, tensor in self.optimiser.items()}
+        about = {"format": str(FORMAT), "id": self.id, "done": str(self.done), "recipe": self.recipe.model_dump_json()}
+        write_private(path, safetensors.torch.save(tensors, about))
+
+    @classmethod
+    def load(cls, path: Path, device: str = "cpu") -> "Key":
+        try:
+            with safe_open(path, "pt", device) as file:
+                about = file.metadata() or {}
+                check_format(path, int(about["format"]), FORMAT)
+                groups: dict[str, dict[str, Tensor]] = {"key": {}, "optimiser": {}}
+                for full_name in file.keys():  # noqa: SIM118
+                    group, _, name = full_name.partition(".")
+                    groups[group][name] = file.get_tensor(full_name).clone()
+            recipe = Recipe.model_validate_json(about["recipe"])
+            return cls(recipe, groups["key"], int(about["done"]), groups["optimiser"], about["id"])
+        except (SafetensorError, KeyError, ValueError):
+            raise BadInput(f"{path} is damaged, or is not a key") from None
+
+
+class Keyring:
+    """The keys for one model and split. Unfinished training is kept apart, so a key in use is always whole."""
+
+    def __init__(self, folder: Path, model: str, split: int, device: str = "cpu") -> None:
+        self._folder, self._model, self._split, self._device = folder, model, split, device
+        self._suffix = f"-{model[:16]}-{split}"
+        self._loaded: dict[Path, tuple[int, Key]] = {}
+
+    def path(self, scheme: str) -> Path:
+        return self._folder / f"{scheme}{self._suffix}.safetensors"
+
+    def checkpoint_path(self, scheme: str) -> Path:
+        return self.path(scheme).with_suffix(".checkpoint")
+
+    def schemes(self) -> list[str]:
+        return sorted(path.stem.removesuffix(self._suffix) for path in self._folder.glob(f"*{self._suffix}.safetensors"))
+
+    def get(self, scheme: str) -> Key | None:
+        path = self.path(scheme)
+        if not path.exists():
+            return None
+        if path not in self._loaded or self._loaded[path][0] != path.stat().st_mtime_ns:
+            self._loaded[path] = path.stat().st_mtime_ns, self.read(path)
+        return self._loaded[path][1]
+
+    def read(self, path: Path) -> Key:
+        key = Key.load(path, self._device)
+        if (key.recipe.model, key.recipe.split) != (self._model, self._split):
+            raise BadInput(f"{path} was trained for another model or split")
+        return key

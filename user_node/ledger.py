@@ -1,0 +1,93 @@
+"""The truth behind each request, by which the scorer lines the provider's log up with the user's text."""
+
+import json
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from splitveil.files import open_database
+from user_node.keys import Recipe
+from user_node.marks import Span
+from user_node.settings import ConversationSettings
+from user_node.text import Swap
+
+FORMAT = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS conversations (id INTEGER PRIMARY KEY, entry TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS messages (id INTEGER PRIMARY KEY, conversation INTEGER NOT NULL, entry TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS requests (
+    id INTEGER PRIMARY KEY, conversation INTEGER NOT NULL, turn INTEGER NOT NULL, digest BLOB NOT NULL,
+    start INTEGER NOT NULL, tokens TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS messages_by_conversation ON messages (conversation);
+CREATE INDEX IF NOT EXISTS requests_by_conversation ON requests (conversation)
+"""
+
+
+class Placed(NamedTuple):
+    position: int  # on the wire, when it was first there
+    token: int
+    start: int  # in the message as sent
+    end: int
+
+
+class MessageEntry(BaseModel):
+    turn: int
+    role: str
+    real: str  # as the user wrote it, without marks, or as the user was shown it
+    sent: str
+    tokens: list[Placed]
+    swaps: list[Swap] = []
+    marked: list[Span] = []
+
+
+class ConversationEntry(BaseModel):
+    settings: ConversationSettings
+    model: str
+    split: int
+    key: str = ""
+    recipe: Recipe | None = None
+
+
+class Recorded(NamedTuple):
+    id: int
+    entry: ConversationEntry
+    messages: list[MessageEntry]
+    digests: dict[int, list[bytes]]  # of each turn's requests, in order
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self._database = open_database(path, _SCHEMA, FORMAT)
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def add_conversation(self, entry: ConversationEntry) -> int:
+        return self._write("INSERT INTO conversations VALUES (NULL, ?)", entry.model_dump_json())
+
+    def add_message(self, conversation: int, entry: MessageEntry) -> None:
+        self._write("INSERT INTO messages VALUES (NULL, ?, ?)", conversation, entry.model_dump_json())
+
+    def add_request(self, conversation: int, turn: int, start: int, tokens: list[int], digest: bytes) -> None:
+        values = conversation, turn, digest, start, json.dumps(tokens)
+        self._write("INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?)", *values)
+
+    def __iter__(self) -> Iterator[Recorded]:
+        select = self._database.execute
+        for number, entry in select("SELECT id, entry FROM conversations ORDER BY id").fetchall():
+            rows = select("SELECT entry FROM messages WHERE conversation = ? ORDER BY id", (number,))
+            messages = [MessageEntry.model_validate_json(row) for (row,) in rows]
+            digests: dict[int, list[bytes]] = {}
+            for turn, digest in select("SELECT turn, digest FROM requests WHERE conversation = ? ORDER BY id", (number,)):
+                digests.setdefault(turn, []).append(digest)
+            yield Recorded(number, ConversationEntry.model_validate_json(entry), messages, digests)
+
+    def _write(self, statement: str, *values: object) -> int:
+        with self._lock, self._database:
+            return self._database.execute(statement, values).lastrowid or 0

@@ -1,0 +1,10 @@
+"""Secrets are swapped for random look-alikes before anything is sent, and swapped back in the reply."""
+
+from user_node.scheme import Scheme
+from user_node.standin.step import StandIns
+
+STANDIN = Scheme(
+    "standin",
+    text_step=StandIns,
+    proof="what the provider sees depends on a value marked <secret> only through its shape",
+)

@@ -1,0 +1,37 @@
+"""What a user chooses for a conversation or a key."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from user_node.standin.policy import Policy
+
+DEFAULT_SCHEME = "standin"
+
+
+class ConversationSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    scheme: str = DEFAULT_SCHEME
+    policy: Policy = Policy()
+    system: str | None = None
+    watch: list[str] = []
+    max_new_tokens: int = Field(128, ge=1)
+    temperature: float = Field(0, ge=0, le=100)
+    top_p: float = Field(1, ge=1e-6, le=1)
+    seed: int | None = None
+    index: int = 0  # the place in its run, which picks its stream under the seed
+    name: str = "chat"
+    run: str = ""
+
+
+class TrainingSettings(BaseModel):
+    """What is left unset is taken from the key being resumed, or else from the scheme."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    steps: int | None = Field(None, ge=1)
+    corpus: Path | None = None
+    length: int | None = Field(None, ge=16)
+    target: Literal["labels", "plain"] | None = None
