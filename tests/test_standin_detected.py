@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 from pathlib import Path
 
@@ -86,6 +86,14 @@ def test_personal_dates_move_together_across_turns_and_formats() -> None:
     second = send("Then 2024-04-02 came.", step).split()[1]
     assert first != "03/14/2024."
     assert (datetime.fromisoformat(second) - datetime.strptime(first, "%m/%d/%Y.")).days == 19
+
+
+def test_a_range_of_days_and_a_day_without_a_year_move_with_the_rest() -> None:
+    sent = send("Maria Quill stays 12-15 June 2023, with pain 6/10 since 6/11.")
+    first, last = (datetime.strptime(day, "%d %B %Y") for day in re.findall(r"\d+ \w+ \d{4}", sent))
+    eve = first - timedelta(1)
+    assert (last - first).days == 3 and "June 2023" not in sent
+    assert sent.endswith(f"pain 6/10 since {eve.month}/{eve.day}.")
 
 
 def test_a_detected_name_stays_hidden_in_part_but_its_everyday_sense_does_not() -> None:

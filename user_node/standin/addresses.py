@@ -13,7 +13,7 @@ from user_node.standin.wordlists import STOP_WORDS, STREET_WORDS, UNIT_WORDS, wo
 _STREET_AFTER = STREET_WORDS | word_set(
     """dr row walk mews grove gardens park hill heights trail path loop pass point ridge green quay wharf parade
     esplanade crossing junction turnpike pike expressway freeway bypass bridge view vista cove creek springs
-    house"""
+    house yard"""
 )
 _STREET_ABROAD = word_set(
     """rue rua calle carrer avenida avda av paseo camino carretera piazza piazzale viale corso vicolo strada chemin
@@ -36,10 +36,11 @@ _POSTCODE = re.compile(
     re.IGNORECASE,
 )
 _CUE = re.compile(
-    r"\b(?:address(?:es)?\b[^.\d]{0,20}|(?:live[sd]?|living|located|reside[sd]?|is|are|me|you|us|off) (?:at|on)"
+    r"\b(?:address(?:es)?\b[^.\d]{0,20}|(?:live[sd]?|living|located|reside[sd]?|is|are|[ai'’]m|me|you|us|off) (?:at|on)"
     r"|(?:ship|shipped|send|sent|deliver|delivered|mail|return|moved?|taxi)(?: \w+){0,3} to|corner of)\W{1,6}\Z",
     re.IGNORECASE,
 )
+_CLINICAL = re.compile(r"\b(?:mg|mcg|mmol|ml|doses?|daily|patient|pt|labs?|bp|score|level|tds|bd|bid|prn)\b", re.I)
 _CORNER = re.compile(r"\bcorner of (?=\S)", re.IGNORECASE)
 _GAP = re.compile(r"[^\w.;:!@=$€£\"“”]{0,10}")
 _ABBREVIATIONS = word_set("apt ste st rd ave av avda blvd dr str ul no nr mt")
@@ -109,7 +110,7 @@ def _telling_pieces(reading: Reading, named: bytearray) -> Iterator[tuple[int, i
                     yield min(index, index + step * count), max(index, index + step * count)
                 if other.folded in STOP_WORDS:
                     break
-        if _stands_by_place(reading, named, word, before[:1], after[:1]):
+        if _stands_by_place(reading, named, word, before[:1], [w for w in after[:2] if w.start > word.end][:1]):
             yield index, index
 
 
@@ -128,6 +129,8 @@ def _stands_by_place(reading: Reading, named: bytearray, number: Word, before: l
     start = before[0].start if before and before[0] in beside else number.start
     if reading.follows(_CUE, start):
         return bool(beside) or any(not word.is_everyday and len(word.text) > 3 for word in after)
+    if _CLINICAL.search(reading.text, max(0, number.start - 150), number.end + 150):
+        return False  # The name may be a drug's or a test's, and then the number must stay.
     is_year = re.fullmatch(r"1\d{3}|20\d\d", number.text)
     index = reading.index_at(number.start)
     beyond = _same_line(reading, index, -1)[1:2]

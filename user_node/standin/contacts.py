@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from phonenumbers import Leniency, PhoneNumberMatcher
 
 from user_node.standin.kinds import Found, Kind
-from user_node.standin.lexicon import is_everyday, is_term
+from user_node.standin.lexicon import frequency, is_common_name, is_everyday, is_term
 from user_node.standin.quantities import is_quantity
 from user_node.standin.wordlists import listed, word_set
 
@@ -31,7 +31,8 @@ _HARDWARE = re.compile(r"\b(?:[\da-f]{2}[:-]){5}[\da-f]{2}\b", re.IGNORECASE)
 _COORDINATES = re.compile(r"(?<![\d.])\d{1,2}\.\d{4,8}°? ?[NS]?, ?-?\d{1,3}\.\d{4,8}(?!\d|, ?-?\d)")
 _USER = re.compile(
     r"(?:(?<=[^\n\t ] )@(?=[a-z])|/(?:home|Users)/|:\\{1,2}Users\\{1,2}|\bssh (?=[\w.-]{2,40}@)"
-    r"|\b(?:user ?name|user_name|login|handle|user)[\"']?(?: is |[ \t]?[:=][ \t]?[\"']?| [\"']))"
+    r"|\b(?:username|login) (?=[a-z\d._]{6})"
+    r"|(?<![a-z])(?:user ?name|user_name|login|handle|user)[\"']?(?: is |[ \t]?[:=][ \t]?[\"']?| [\"']))"
     r"(?P<name>\w(?:[\w.-]{0,40}\w))(?![\w(\[@/]\()",
     re.IGNORECASE,
 )
@@ -57,7 +58,11 @@ def find_contacts(text: str, code: bytearray, *, strict: bool) -> Iterator[Found
     for user in _USER.finditer(text):
         name = user["name"]
         is_plain = all(map(is_everyday, re.split("[._]", name))) or is_term(name) or name.lower() in ("admin", "ubuntu")
-        if not is_plain and not code[user.start("name")]:
+        if (
+            not is_plain
+            and (frequency(name) < 3 or is_common_name(name) or not name.isalpha())
+            and not code[user.start("name")]
+        ):
             yield Found(*user.span("name"), Kind.PERSON if name.isalpha() else Kind.CODE)
     yield from (Found(*match.span(), Kind.NUMBER) for match in _PHONE.finditer(text))
     for phone in PhoneNumberMatcher(text, "US", Leniency.STRICT_GROUPING, max_tries=len(text)):

@@ -8,7 +8,8 @@ MONTHS = "January February March April May June July August September October No
 WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()  # noqa: SIM905
 LEAP_YEAR = 2024  # for a date without a year, so that 29 February can be read
 
-_MONTH = "(?P<name>" + "|".join([*MONTHS, "Sept", *(month[:3] for month in MONTHS)]) + ")"
+_ANY_MONTH = "(?:" + "|".join([*MONTHS, "Sept", *(month[:3] for month in MONTHS)]) + ")"
+_MONTH = f"(?P<name>{_ANY_MONTH})"
 _DAY = r"(?P<day>\d{1,2})(?P<ordinal>st|nd|rd|th)?"
 _YEAR = r"(?P<year>[12]\d{3})"
 _TIME = r"(?:[ T](?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d))?"
@@ -26,7 +27,17 @@ _FORMATS = [
 ]
 _LONE_FIELDS = [
     re.compile(rf"(?<![\w$€£.,]){pattern}(?!\w|[.,]\d)", re.IGNORECASE)
-    for pattern in (r"(?P<year>(?:1[89]|20)\d\d)", f"(?P<weekday>{'|'.join(WEEKDAYS)})", f"(?-i:{_MONTH})")
+    for pattern in (
+        r"(?P<year>(?:1[89]|20)\d\d)",
+        r"(?<!/)(?P<one>\d\d?)/(?P<two>\d\d?)(?!/)",
+        f"(?P<weekday>{'|'.join(WEEKDAYS)})",
+        f"(?-i:{_MONTH})",
+    )
+]
+_TWO_DAYS = r"(?P<first>\d\d?(?:st|nd|rd|th)?)(?: ?[-–] ?| to )(?P<last>\d\d?(?:st|nd|rd|th)?)"
+RANGES = [
+    re.compile(rf"(?<![\w./-])(?P<before>){_TWO_DAYS}(?P<after> {_MONTH}(?:,? {_YEAR})?)\b", re.IGNORECASE),
+    re.compile(rf"\b(?P<before>{_MONTH}\.? ){_TWO_DAYS}(?P<after>(?:,? {_YEAR})?)\b(?![:.]\d| {_ANY_MONTH})", re.I),
 ]
 _FIELDS = ("year", "month", "name", "day", "ordinal", "one", "two", "hour", "minute", "second", "weekday")
 
@@ -94,7 +105,7 @@ class WrittenDate:
 
 
 def find_dates(text: str, *, lone_fields: bool = False) -> Iterator[WrittenDate]:
-    """With `lone_fields`, a year, month or weekday by itself counts too."""
+    """With `lone_fields`, a year, month or weekday by itself counts too, and so does what may be a fraction."""
     matches = [match for form in _FORMATS + (_LONE_FIELDS if lone_fields else []) for match in form.finditer(text)]
     end = 0
     for match in sorted(matches, key=lambda match: (match.start(), -match.end())):
@@ -106,6 +117,12 @@ def find_dates(text: str, *, lone_fields: bool = False) -> Iterator[WrittenDate]
 def as_date(value: str, *, lone_fields: bool = False) -> WrittenDate | None:
     first = next(find_dates(value, lone_fields=lone_fields), None)
     return first if first and (first.start, first.end) == (0, len(value)) else None
+
+
+def ends_of_range(value: str) -> list[str]:
+    """The two dates in "12-15 June", which may fall in different months once moved. Empty for anything else."""
+    match = RANGES[0].fullmatch(value) or RANGES[1].fullmatch(value)
+    return [match["before"] + match[end] + match["after"] for end in ("first", "last")] if match else []
 
 
 def common_spellings(moment: datetime, *, with_year: bool, day_first: bool) -> list[str]:

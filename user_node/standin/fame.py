@@ -16,6 +16,7 @@ _EPONYM = re.compile(
     re.IGNORECASE,
 )
 _DOSE = re.compile(r" \d[\d.,/]{0,12} ?(?:mg|mcg|µg|ml|units?|iu|puffs?)\b(?: (\w+))?", re.IGNORECASE)
+_DOSE_BEFORE = re.compile(r"\d ?(?:mg|mcg|µg|ml)(?: of)? \Z", re.IGNORECASE)
 _MEASURED = re.compile(r"(?::| is| was| of)? ?[<>]?\d")
 _COMMON_NOUN = re.compile(r"\b(?:an?|no|not|any) \Z", re.IGNORECASE)
 _ACTS = re.compile(r" (?:said|says|told|called|phoned|rang|asked|emailed|texted|replied|and I)\b")
@@ -23,6 +24,7 @@ _PRESCRIBED = re.compile(r"\b(?:takes|taking|prescribed|started on|allergic to|d
 _ABODE = re.compile(
     r"\b(?:(?:live[sd]?|living|resid\w+|born|raised|grew up|based|settled|stay(?:s|ing)|work(?:s|ing)?|home|house|flat"
     r"|apartment|school|office|branch|clinic|i am|i['’]m|we are|we['’]re)(?: \w+)? (?:in|at|near|outside)"
+    r"|born [^.]{0,40} in"
     r"|(?:mov(?:ed|ing)|relocat\w+)(?: \w+)? (?:to|from)|(?:am|['’]m|is|are|['’]re|comes?|originally) from"
     r"|(?:city|town|hometown|country|location|birthplace|address)(?: is|\W{1,3})) ?(?:the )?\Z",
     re.IGNORECASE,
@@ -112,6 +114,8 @@ def _is_public_thing(name: Found, reading: Reading, near_person: bool, is_impers
 
 def _has_dose(name: Found, text: str) -> bool:
     """Unless the drug is named after the dose, as in "give Ranvir 5 mg of morphine"."""
+    if _DOSE_BEFORE.search(text, max(0, name.start - 12), name.start):
+        return True
     dose = _DOSE.match(text, name.end)
     return dose is not None and not (dose[1] and (dose[1] == "of" or (len(dose[1]) > 4 and is_term(dose[1]))))
 

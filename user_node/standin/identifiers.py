@@ -25,8 +25,9 @@ _PIN = re.compile(
     re.I,
 )
 _EXPIRY = re.compile(r"\b(?:exp|expiry|expires|expiration|valid thru)(?: date)?\W{1,3}(\d\d/(?:20)?\d\d)\b(?!/)", re.I)
+_NUMBER_PLATE = re.compile(r"\b[A-Z]{2}\d\d [A-Z]{3}\b")
 _IBAN = re.compile(r"\b[a-z]{2}\d\d(?:[a-z\d]{11,30}|(?: [a-z\d]{4})(?: (?=[a-z]{0,3}\d)[a-z\d]{1,4}){2,7})\b", re.I)
-_DIGITS = re.compile(r"(?<![\w.,])\d++(?:[ .-]\d++)*+(?![^\W_])")
+_DIGITS = re.compile(r"(?<![\w.])(?!(?<=\d,)\d{3}\b)\d++(?:[ .-]\d++)*+(?![^\W_])")
 _MIXED = re.compile(r"(?<![\w-])(?=[a-z\d-]{0,40}?\d)[a-z\d]++(?:-[a-z\d]++)*+", re.IGNORECASE)
 _TECHNICAL = re.compile(
     r"0[xb][\da-f]+|(?:cve|cwe|rfc|iso|iec|ieee|kb|ora|err|error|e|ts|cs|sql)-?[\d-]+|\d+[a-z]{1,4}|[\d-]+t\d\d", re.I
@@ -51,10 +52,12 @@ def find_identifiers(text: str, code: bytearray, *, strict: bool) -> Iterator[Fo
         value = label["value"]
         is_amount = is_quantity(text, *label.span("value")) or re.fullmatch(r"\d+\.\d\d?", value)
         is_amount = is_amount or re.fullmatch(r"[A-Z]\d{2,3}", value)  # an error code
-        if len(value) >= 4 and sum(map(str.isdecimal, value)) >= 2 and not is_amount:
+        shortest = 3 if label[0].lower().startswith(("zip", "post")) else 4
+        if len(value) >= shortest and sum(map(str.isdecimal, value)) >= 2 and not is_amount:
             yield Found(*label.span("value"), Kind.CODE if re.search("[a-zA-Z]", value) else Kind.NUMBER)
     yield from (Found(*pin.span(1), Kind.NUMBER) for pin in _PIN.finditer(text) if not is_quantity(text, *pin.span(1)))
     yield from (Found(*expiry.span(1), Kind.NUMBER) for expiry in _EXPIRY.finditer(text))
+    yield from (Found(*plate.span(), Kind.CODE) for plate in _NUMBER_PLATE.finditer(text))
     for iban in _IBAN.finditer(text):
         if sum(map(str.isdecimal, iban[0])) >= 8:
             yield Found(*iban.span(), Kind.CODE)
@@ -68,7 +71,7 @@ def find_identifiers(text: str, code: bytearray, *, strict: bool) -> Iterator[Fo
             yield Found(*mixed.span(), Kind.CODE)
     if strict:
         for number in _LONG_NUMBER.finditer(text):
-            if re.search(r"\d{5}|(?:\d\D?){7}", number[0]) or not is_quantity(text, *number.span()):
+            if sum(map(str.isdecimal, number[0])) >= 5 or not is_quantity(text, *number.span()):
                 yield Found(*number.span(), Kind.NUMBER)
 
 

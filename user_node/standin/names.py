@@ -91,6 +91,9 @@ def _is_filler(word: Word) -> bool:
 def _kind_of(word: Word, reading: Reading, *, strict: bool) -> Kind | None:
     if word.is_number or word.in_code or word.folded in TITLES or (word.folded in _RELATIONS and word.text.islower()):
         return None
+    is_abbreviation = word.text.isupper() and word.person_chance < 0.9 and listed(word.text, "known_terms")
+    if is_abbreviation or re.match("[µμ][a-zL]", word.text):
+        return None
     stands_out = word.has_capital and not word.opens_sentence and word.folded not in STOP_WORDS
     unusual = not word.is_everyday and word.folded not in _CALENDAR and len(word.text) > 1
     if word.person_chance > (0.15 if unusual or stands_out else 0.5):
@@ -152,7 +155,7 @@ def _looks_like_name(word: Word, is_cased: bool, *, strict: bool) -> bool:
     if is_common_name(word.text):
         return True
     if is_term(word.text) or len(word.text) < 3:
-        return not is_term(word.text) and not word.text.isascii() and not word.folded.startswith("μ")  # micro-
+        return not is_term(word.text) and not word.text.isascii()
     rarity = frequency(word.text)
     if strict:
         return rarity < 2 or word.chance > 0.02 or listed(word.text, "known_places", "known_organisations")

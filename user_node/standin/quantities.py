@@ -3,9 +3,10 @@
 import re
 
 _UNIT = re.compile(
-    r" ?(?:%|°|(?:mg|mcg|µg|μg|ng|g|kg|lbs?|oz|ml|dl|l|iu|units?|mmol|meq|mmhg|bpm|kcal|calories|cells|copies|mm|cm|km"
-    r"|miles?|met(?:er|re)s?|feet|ft|ms|seconds?|minutes?|mins?|hours?|days?|weeks?|months?|years?|times|bytes"
-    r"|[kmgt]i?b|[kmg]?hz|kwh?|rows|items|people|tablets?|percent|million|billion|dollars?|euros?|pounds?|usd|eur|gbp)"
+    r" ?(?:%|°|(?:mg|mcg|µg|μg|ng|g|kg|lbs?|oz|ml|dl|l|iu|units?|[mµμunp]mol|meq|mmhg|bpm|kcal|calories|cells|copies|mm"
+    r"|cm|km|miles?|met(?:er|re)s?|feet|ft|ms|seconds?|minutes?|mins?|hours?|days?|weeks?|months?|years?|times|bytes"
+    r"|[kmgt]i?b|[kmg]?hz|kwh?|rows|items|people|tablets?|doses?"
+    r"|percent|million|billion|dollars?|euros?|pounds?|usd|eur|gbp)"
     r"\b)",
     re.IGNORECASE,
 )

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from user_node.draws import Draws
-from user_node.standin.dates import LEAP_YEAR, MONTHS, WrittenDate, as_date, common_spellings
+from user_node.standin.dates import LEAP_YEAR, MONTHS, WrittenDate, as_date, common_spellings, ends_of_range
 from user_node.standin.invent import Inventor
 from user_node.standin.kinds import OPAQUE, WORDED, Kind
 from user_node.standin.phrasebook import Entry, Phrasebook
@@ -111,6 +111,8 @@ class Vault:
         return value[: inner.start] + sent + value[inner.stop :]
 
     def _moved_date(self, value: str) -> str | None:
+        if ends := ends_of_range(value):
+            return self._pair(value, " to ".join(self.for_detected(end, Kind.DATE) for end in ends), Kind.DATE)
         written, day_first = as_date(value, lone_fields=True), bool(self.day_first)
         real = written and written.read(day_first, self.moved_year or LEAP_YEAR)
         if not written or not real:
