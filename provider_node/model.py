@@ -39,7 +39,9 @@ class Model:
             tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=DTYPES[dtype], trust_remote_code=False)
         except Exception as error:
-            known = "is not a causal model's folder" if Path(source).is_dir() else "is no folder, and no model on the hub"
+            known = (
+                "is not a causal model's folder" if Path(source).is_dir() else "is no folder, and no model on the hub"
+            )
             raise BadInput(f"cannot load the model: {source} {known} ({first_line(error)[:160]})") from None
         return cls(source, Stack(model.to(place)), ChatFormat(tokenizer))
 
@@ -111,7 +113,9 @@ class Model:
                 continue
             if (halves - whole).abs().mean() <= tolerance:
                 return
-        raise BadInput(f"{type(stack.model).__name__} cannot be cut at layer {split}: its halves do not match the whole")
+        raise BadInput(
+            f"{type(stack.model).__name__} cannot be cut at layer {split}: its halves do not match the whole"
+        )
 
 
 def _rewound_logits(early: Stack, late: Stack, tokens: torch.Tensor, split: int) -> torch.Tensor:

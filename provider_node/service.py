@@ -3,10 +3,11 @@
 import hashlib
 import sqlite3
 import ssl
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count, islice
 from pathlib import Path
+from typing import Any
 
 import grpc
 from google.protobuf.message import Message
@@ -83,7 +84,8 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
 
     @contextmanager
     def _logged(self, method: str, context: grpc.ServicerContext) -> Iterator[Note]:
-        peer = {key: next(iter(values)).decode() for key, values in context.auth_context().items() if "x509" in key}
+        proved: Mapping[str, Any] = context.auth_context()
+        peer = {key: values[0].decode() for key, values in proved.items() if "x509" in key}
         certificate = hashlib.sha256(ssl.PEM_cert_to_DER_cert(peer["x509_pem_cert"])).hexdigest()
         sequence, call = count(), None
 

@@ -21,7 +21,7 @@ def write_private(path: Path, data: bytes | bytearray) -> None:
         draft.write(data)
         draft.flush()
         os.fsync(draft.fileno())
-    os.replace(draft.name, path)
+    Path(draft.name).replace(path)
 
 
 def touch_private(path: Path) -> Path:

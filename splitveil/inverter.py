@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from splitveil.chat import ChatFormat
 from splitveil.corpus import Corpus
@@ -38,6 +38,15 @@ def fitting_rows(corpus: Corpus, chat: ChatFormat, vocabulary: int, tokens: int,
     return torch.where(swapped, noise, rows)
 
 
+def moments(codes: Tensor, states: Tensor, tokens: Tensor) -> Tensor:
+    """All that a fit needs of states [n, width] and their tokens [n]. A weighted mean of these blends data sets."""
+    tokens = tokens.to(codes.device)
+    inputs = pad(normalize(states.to(codes), dim=-1), (0, 1), value=1)
+    # Common tokens are weighted down.
+    share = torch.bincount(tokens)[tokens].float().rsqrt()[:, None]
+    return (share / share.sum() * inputs).T @ torch.cat([inputs, codes[tokens]], dim=1)
+
+
 @dataclass(frozen=True)
 class Inverter:
     codes: Tensor  # [vocabulary, code width]
@@ -45,18 +54,16 @@ class Inverter:
     bias: Tensor
 
     @classmethod
-    def fit(cls, codes: Tensor, states: Tensor, tokens: Tensor, ridge: float = RIDGE) -> "Inverter":
-        """Fit to states [n, width] and their tokens [n]. Common tokens are weighted down."""
-        tokens = tokens.to(codes.device)
-        inputs, targets = normalize(states.to(codes), dim=-1), codes[tokens]
-        share = torch.bincount(tokens)[tokens].float().rsqrt()[:, None]
-        share /= share.sum()
-        input_mean, target_mean = (share * inputs).sum(0), (share * targets).sum(0)
-        inputs = inputs - input_mean
-        covariance = ((share * inputs).T @ inputs).double()
-        covariance.diagonal().add_(ridge * covariance.diagonal().mean() + 1e-12)
-        weights = torch.linalg.solve(covariance, ((share * inputs).T @ (targets - target_mean)).double()).float()
-        return cls(codes, weights, target_mean - input_mean @ weights)
+    def fit(cls, codes: Tensor, states: Tensor, tokens: Tensor) -> "Inverter":
+        return cls.solve(codes, moments(codes, states, tokens))
+
+    @classmethod
+    def solve(cls, codes: Tensor, sums: Tensor) -> "Inverter":
+        covariance, cross = sums.double().clone().split([len(sums), codes.shape[1]], dim=1)
+        spread = (covariance.diagonal() - covariance[-1].square())[:-1].mean()
+        covariance.diagonal()[:-1].add_(RIDGE * spread + 1e-9)
+        solution = torch.linalg.solve(covariance, cross).float()
+        return cls(codes, solution[:-1], solution[-1])
 
     def project(self, states: Tensor) -> Tensor:
         return normalize(states.to(self.weights), dim=-1) @ self.weights + self.bias

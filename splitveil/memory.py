@@ -64,6 +64,12 @@ class Memory:
         self._inputs, self.key_values.length = inputs, inputs.shape[1]
         return inputs
 
+    def select(self, rows: Tensor) -> None:
+        """Go on with these rows, as a beam search does."""
+        stored = self.key_values.stored
+        self.key_values.stored = {layer: (keys[rows], values[rows]) for layer, (keys, values) in stored.items()}
+        self._inputs = None if self._inputs is None else self._inputs[rows]
+
     def borrow(self) -> "Memory":
         """A view for one call, in which any number of rows continue this one and leave it as it is."""
         view = Memory()

@@ -39,7 +39,9 @@ class Client:
         self.scheme("plain")  # A plugin that cannot load is reported now.
         self.remote = Remote(address, client_identity(self.folder / "tls"))
         self.shared = Shared(self.remote, self.folder / "shares", engine or Engine(), pick_device(device), progress)
-        self.keyring = Keyring(self.folder / "keys", self.shared.offer.model, self.shared.split, str(self.shared.device))
+        self.keyring = Keyring(
+            self.folder / "keys", self.shared.offer.model, self.shared.split, str(self.shared.device)
+        )
         self._ledger = Ledger(self.folder / "ledger.sqlite")
         self._training = threading.Lock()
 

@@ -103,7 +103,9 @@ class Conversation:
 
     def _check_length(self, count: int) -> None:
         if count > self._limit:
-            raise BadInput(f"the conversation would have {count} tokens, past {self._limit_name}; this turn was not sent")
+            raise BadInput(
+                f"the conversation would have {count} tokens, past {self._limit_name}; this turn was not sent"
+            )
 
     def _record(self, fresh: list[tuple[str, Marked, Outgoing]], rendering: Rendering) -> None:
         if self._id is None:
@@ -151,7 +153,7 @@ class Conversation:
         self._line = self._line or self._remote.converse(self._encoder.layer)
         tokens = list(prompt)
         # A template may rewrite earlier turns, and a reply may tokenize differently when it is read back.
-        kept = len(commonprefix([self._cached, tokens[:-1]])) if self._encoder.causal else 0
+        kept = len(commonprefix([self._cached, tokens[:-1]])) if self._encoder.causal else 0  # noqa: RUF071
         while len(tokens) <= self._limit and len(tokens) - len(prompt) < self._settings.max_new_tokens:
             start = self._encoder.position(kept) if kept else 0
             record = partial(self._ledger.add_request, self._id, len(self.turns), start, tokens[kept:])

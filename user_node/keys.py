@@ -87,7 +87,9 @@ class Keyring:
         return self.path(scheme).with_suffix(".checkpoint")
 
     def schemes(self) -> list[str]:
-        return sorted(path.stem.removesuffix(self._suffix) for path in self._folder.glob(f"*{self._suffix}.safetensors"))
+        return sorted(
+            path.stem.removesuffix(self._suffix) for path in self._folder.glob(f"*{self._suffix}.safetensors")
+        )
 
     def get(self, scheme: str) -> Key | None:
         path = self.path(scheme)

@@ -84,7 +84,9 @@ class Ledger:
             rows = select("SELECT entry FROM messages WHERE conversation = ? ORDER BY id", (number,))
             messages = [MessageEntry.model_validate_json(row) for (row,) in rows]
             digests: dict[int, list[bytes]] = {}
-            for turn, digest in select("SELECT turn, digest FROM requests WHERE conversation = ? ORDER BY id", (number,)):
+            for turn, digest in select(
+                "SELECT turn, digest FROM requests WHERE conversation = ? ORDER BY id", (number,)
+            ):
                 digests.setdefault(turn, []).append(digest)
             yield Recorded(number, ConversationEntry.model_validate_json(entry), messages, digests)
 

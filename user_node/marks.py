@@ -8,6 +8,7 @@ from typing import NamedTuple
 from splitveil.errors import BadInput
 
 _TAG = re.compile(r"<\s*(/?)\s*([a-z]{4,8})\s*>", re.IGNORECASE)
+_HALF_MARK = re.compile(r"</?secret(?![\w\s=/>:.-])|</?secret\s[^=<>]*$|(?<![<\w/])/?secret>", re.IGNORECASE)
 _MARKS = ("secret", "public")
 
 
@@ -49,7 +50,8 @@ def parse_marks(message: str) -> Marked:
     if opened:
         raise BadInput(f"a <{opened[0]}> mark is never closed")
     text += message[cursor:]
-    if re.search(r"</?secret(?![\w\s=/>:.-])|</?secret\s+[^=<>]*$|(?<![<\w/])/?secret>", text, re.IGNORECASE):
+    edges = [0, *(edge for span in spans["secret"] for edge in span), len(text)]
+    if any(_HALF_MARK.search(text[start:end]) for start, end in zip(edges[::2], edges[1::2], strict=True)):
         raise BadInput("a <secret> mark lacks one of its angle brackets")
     secret, public = (tuple(span for span in spans[name] if text[span.start : span.end].strip()) for name in _MARKS)
     return Marked(text, secret, public)

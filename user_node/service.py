@@ -34,7 +34,9 @@ class UserService(user_pb2_grpc.UserServicer):
 
     def Check(self, request: wire.CheckRequest, context: grpc.ServicerContext) -> wire.CheckReply:
         with _reported(context):
-            untrained = {self._client.scheme(name).key_name for name in request.schemes if self._client.needs_training(name)}
+            untrained = {
+                self._client.scheme(name).key_name for name in request.schemes if self._client.needs_training(name)
+            }
         return wire.CheckReply(untrained=sorted(untrained))
 
     def Train(self, request: wire.TrainRequest, context: grpc.ServicerContext) -> Iterator[wire.TrainReply]:

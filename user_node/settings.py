@@ -17,9 +17,9 @@ class ConversationSettings(BaseModel):
     policy: Policy = Policy()
     system: str | None = None
     watch: list[str] = []
-    max_new_tokens: int = Field(128, ge=1)
-    temperature: float = Field(0, ge=0, le=100)
-    top_p: float = Field(1, ge=1e-6, le=1)
+    max_new_tokens: int = Field(default=128, ge=1)
+    temperature: float = Field(default=0, ge=0, le=100)
+    top_p: float = Field(default=1, ge=1e-6, le=1)
     seed: int | None = None
     index: int = 0  # the place in its run, which picks its stream under the seed
     name: str = "chat"
@@ -31,7 +31,7 @@ class TrainingSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    steps: int | None = Field(None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
     corpus: Path | None = None
-    length: int | None = Field(None, ge=16)
+    length: int | None = Field(default=None, ge=16)
     target: Literal["labels", "plain"] | None = None

@@ -3,6 +3,7 @@
 import random
 import time
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -76,7 +77,7 @@ def _recipe(
 ) -> tuple[Recipe, Corpus]:
     room = min(shared.offer.context, shared.offer.max_positions) - method.spare_positions
     start = {"steps": method.steps, "length": min(method.length, room), "target": "labels", "corpus": None}
-    chosen = (key.recipe.model_dump() if key else start) | settings.model_dump(exclude_none=True)
+    chosen: dict[str, Any] = (key.recipe.model_dump() if key else start) | settings.model_dump(exclude_none=True)
     if chosen["length"] > room:
         raise BadInput(f"a {name} key for this model can be trained for at most {room} tokens")
     corpus = Corpus.load(chosen["corpus"])

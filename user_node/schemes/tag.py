@@ -23,6 +23,8 @@ from user_node.training import Trainer
 
 TAG_LENGTH = 10
 LOCAL_STEPS = 60
+LOCAL_SHARE = 0.5
+ANCHOR = ANCHOR2 = 0.0
 UNTAGGED_LENGTH = 48
 INVERTER_TOKENS = 16_000
 SOFT_CHOICES = 32
@@ -59,11 +61,14 @@ class TagTrainer(Trainer):
         tokens, tag = rows[:, :-1], self.key.tensors["tag"].cpu()
         states = self.private.encode(torch.cat([tag[None], tokens], dim=1), split)
         loss = self._fooling(states[0, TAG_LENGTH:], tokens[0]) + self._drift(tokens[:, :UNTAGGED_LENGTH], draws)
-        if step < min(LOCAL_STEPS, recipe.steps // 2):
+        plain = self.shared.stack.encode(tokens, split)
+        local = step < min(LOCAL_STEPS, recipe.steps * LOCAL_SHARE)
+        loss = loss + (ANCHOR if local else ANCHOR2) * _distance(states[:, TAG_LENGTH + 1 :], plain[:, 1:])
+        if local:
             return loss
         if recipe.target == "labels":
             return loss + self.remote.loss(states, split, pad(rows[:, 1:], (TAG_LENGTH, 0), value=-1))
-        choices, logprobs = self.remote.predict(self.shared.stack.encode(tokens, split), split, SOFT_CHOICES)
+        choices, logprobs = self.remote.predict(plain, split, SOFT_CHOICES)
         behind_tag = (0, 0, TAG_LENGTH, 0)
         weights = pad(logprobs.softmax(-1), behind_tag)
         return loss + self.remote.loss(states, split, pad(choices, behind_tag, value=-1), weights)
@@ -81,9 +86,13 @@ class TagTrainer(Trainer):
         """How far from the shared layers it is behind any other prefix."""
         prefix = torch.tensor([draws.choices(range(self.shared.offer.vocabulary), k=TAG_LENGTH)])
         rows = torch.cat([prefix, tokens], dim=1)
-        true = self.shared.stack.encode(rows, self.shared.split).float()
-        error = self.private.encode(rows, self.shared.split).float() - true
-        return (error.square().sum(-1) / true.square().sum(-1)).mean()
+        return _distance(
+            self.private.encode(rows, self.shared.split), self.shared.stack.encode(rows, self.shared.split)
+        )
+
+
+def _distance(states: Tensor, true: Tensor) -> Tensor:
+    return ((states.float() - true.float()).square().sum(-1) / true.float().square().sum(-1)).mean()
 
 
 def _encoder(shared: Shared, key: Key | None, draws: Draws) -> Encoder:

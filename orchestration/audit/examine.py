@@ -1,0 +1,89 @@
+"""The audit of one model's part of a log."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from orchestration.audit.attacking import Findings, attack_streams
+from orchestration.audit.blind import Blind
+from orchestration.audit.controls import plain_is_read, wrong_text_is_not
+from orchestration.audit.exhibits import reconstruct
+from orchestration.audit.imitate import Imitated, imitate
+from orchestration.audit.ranks import true_ranks
+from orchestration.audit.scoring import Scored, score
+from orchestration.audit.truth import Truth, align
+from orchestration.evaluation.records import quality_of
+from orchestration.home import Home
+from orchestration.scratch import scratch_pair
+from provider_node.evidence.case import Attack, Imitation
+from provider_node.evidence.public import Public
+from provider_node.evidence.streams import Stream, read_streams
+from provider_node.log import Log
+from provider_node.model import Model
+from splitveil.progress import tracked
+from user_node.client import Client
+from user_node.ledger import Recorded
+
+
+@dataclass
+class Examination:
+    """What is gathered over all of a log's models."""
+
+    findings: Findings = field(default_factory=Findings)
+    scored: list[Scored] = field(default_factory=list)
+    shortfalls: dict[Truth, str] = field(default_factory=dict)
+    quality: dict[Truth, dict[str, Any]] = field(default_factory=dict)
+    ranks: dict[Truth, list[tuple[int, int]]] = field(default_factory=dict)
+    controls: list[dict[str, Any]] = field(default_factory=list)
+    unscored: list[dict[str, Any]] = field(default_factory=list)
+    missing_turns: int = 0
+
+
+def examine(
+    home: Home,
+    log: Log,
+    model: Model,
+    public: Public,
+    recorded: Sequence[Recorded],
+    attacks: Sequence[Attack],
+    plugins: Sequence[str],
+    result: Examination,
+) -> None:
+    streams = read_streams(log, model.fingerprint, model.stack.width)
+    by_digest = {digest: stream for stream in streams for digest in stream.digests}
+    aligned = [align(each, by_digest, model.chat) for each in recorded]
+    truths, blind = [truth for truth in aligned if truth.passages], Blind(public)
+    result.missing_turns += sum(truth.missing_turns for truth in aligned)
+    with ExitStack() as pairs:
+
+        @cache
+        def scratch(split: int) -> Client:
+            return pairs.enter_context(scratch_pair(model, split, plugins))
+
+        for layer in sorted({stream.enter for stream in streams}):
+            with scratch_pair(model, layer) as client:
+                result.controls.append(plain_is_read(client, public, attacks, blind))
+        imitated: dict[Stream, Imitated] = {}
+        methods: dict[str, Imitated] = {}
+        for truth in truths:
+            entry = truth.entry
+            if (method := f"{entry.settings.scheme} {entry.split} {entry.recipe}") not in methods:
+                methods[method] = imitate(entry, public, scratch, plugins)
+            imitated |= dict.fromkeys((passage.stream for passage in truth.passages), methods[method])
+            result.shortfalls[truth] = methods[method].shortfall
+            result.quality[truth] = quality_of(home, entry, model, scratch, public.progress)
+
+    def imitations(group: Sequence[Stream]) -> list[Imitation]:
+        used = {imitated[stream].name: imitated[stream].encoders for stream in group if stream in imitated}
+        return [encoder for encoders in used.values() for encoder in encoders]
+
+    attack_streams(streams, log, public, attacks, imitations, result.findings)
+    for truth in tracked(truths, "Scoring", public.progress):
+        result.scored.append(score(truth, result.findings, blind, model.chat))
+        result.ranks[truth] = [(rank, model.stack.vocabulary) for rank in true_ranks(truth, public)]
+    if truths:
+        result.controls.append(wrong_text_is_not(truths, result.findings, public, blind))
+    known = {digest for each in recorded for digests in each.digests.values() for digest in digests}
+    result.unscored += [reconstruct(each, result.findings, public) for each in streams if each.digests[0] not in known]

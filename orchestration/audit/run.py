@@ -1,0 +1,115 @@
+"""An audit from start to end."""
+
+import json
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from orchestration.audit.examine import Examination, examine
+from orchestration.audit.exhibits import Exhibit, exhibit
+from orchestration.audit.figures import scheme_figures
+from orchestration.audit.report import render
+from orchestration.audit.scoring import Scored
+from orchestration.home import Home
+from provider_node.evidence.case import Attack
+from provider_node.evidence.public import BUDGETS, Public
+from provider_node.log import Log
+from provider_node.model import Model
+from splitveil.corpus import Corpus
+from splitveil.errors import BadInput
+from splitveil.files import write_private
+from splitveil.plugins import discover
+from splitveil.progress import Progress
+from user_node.ledger import Ledger, Recorded
+from user_node.schemes import find_scheme
+
+FORMAT = 1
+
+
+class Audit(NamedTuple):
+    figures: dict[str, Any]
+    exhibits: list[Exhibit]
+
+
+@torch.no_grad()
+def run_audit(
+    home: Home,
+    budget: str,
+    progress: Progress,
+    corpus: Path | None = None,
+    source: str | None = None,
+    device: str = "auto",
+    plugins: Sequence[str] = (),
+) -> Audit:
+    """Writes audit.json and report.html. `source` is where the model is, if not where the log says."""
+    if not home.log.exists():
+        raise BadInput(f"there is no log at {home.log}; run a conversation first")
+    attacks, text = list(discover(Attack, "provider_node.attacks", plugins).values()), Corpus.load(corpus)
+    result, recorded = Examination(), _read_ledger(home)
+    with closing(Log(home.log)) as log:
+        calls = log.calls()
+        used = dict.fromkeys(call.model for call in calls if call.method == "Converse")
+        if not used:
+            raise BadInput(f"{home.log} holds no conversation; run one first")
+        for fingerprint in used:
+            logged_source, dtype = log.models()[fingerprint]
+            progress("Loading the model", 0, 1)
+            model = Model.load(source or logged_source, device, dtype)
+            if model.fingerprint != fingerprint:
+                raise BadInput(f"{model.source} is not the model that this log was made with; name that with --model")
+            progress("Loading the model", 1, 1)
+            public = Public(model, text, BUDGETS[budget], home.provider.folder / "cache", progress)
+            own = [each for each in recorded if each.entry.model == fingerprint]
+            model.check_cut(max(call.split for call in calls if call.model == fingerprint))
+            examine(home, log, model, public, own, attacks, plugins, result)
+        result.missing_turns += sum(len(each.digests) for each in recorded if each.entry.model not in used)
+    audit = _assemble(result, budget, attacks, plugins)
+    write_private(home.path / "audit.json", json.dumps(audit.figures, indent=1).encode())
+    write_private(home.path / "report.html", render(audit.figures, audit.exhibits).encode())
+    return audit
+
+
+def _read_ledger(home: Home) -> list[Recorded]:
+    if not home.ledger.exists():
+        return []
+    with closing(Ledger(home.ledger)) as ledger:
+        return list(ledger)
+
+
+def _assemble(result: Examination, budget: str, attacks: Sequence[Attack], plugins: Sequence[str]) -> Audit:
+    void = [f"the control that {control['control']} failed" for control in result.controls if not control["passed"]]
+    void += [f"the {name} attack did not finish, as {reason}" for name, reason in result.findings.crashed.items()]
+    if result.missing_turns:
+        void.append(f"{result.missing_turns} turns in the ledger are missing from the log")
+    by_scheme: dict[str, list[Scored]] = {}
+    for each in result.scored:
+        by_scheme.setdefault(each.truth.entry.settings.scheme, []).append(each)
+    schemes = {name: scheme_figures(own, result, _proof(name, plugins), bool(void)) for name, own in by_scheme.items()}
+    exhibits = [
+        exhibit(each, result.findings, {key: schemes[name][key]["attack"] for key in ("prompt_tokens", "reply_tokens")})
+        for name, own in by_scheme.items()
+        for each in own
+    ]
+    absent = sum(each.truth.absent_watches for each in result.scored)
+    figures = {
+        "format": FORMAT,
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "budget": budget,
+        "void": void,
+        "notes": [f"{absent} watched values never occur in their conversations, and are not scored."] * bool(absent),
+        "controls": result.controls,
+        "attacks": {attack.name: attack.about for attack in attacks},
+        "schemes": schemes,
+        "reconstructions": result.unscored,
+    }
+    return Audit(figures, exhibits)
+
+
+def _proof(name: str, plugins: Sequence[str]) -> str:
+    with suppress(BadInput):
+        return find_scheme(name, plugins).proof
+    return ""

@@ -1,0 +1,127 @@
+"""Lining the user's text up with positions in the provider's log. A misalignment would look like privacy."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import accumulate
+from typing import NamedTuple
+
+from provider_node.evidence.streams import Stream
+from splitveil.chat import ChatFormat
+from user_node.ledger import ConversationEntry, MessageEntry, Placed, Recorded
+from user_node.marks import Span
+from user_node.text import Swap
+
+
+class Unit(NamedTuple):
+    """A stretch of the real text and the positions that carried it: one token, or all of a swapped value."""
+
+    span: Span
+    tokens: tuple[int, ...]
+    positions: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Passage:
+    message: MessageEntry
+    stream: Stream
+    units: list[Unit]
+
+    @property
+    def is_reply(self) -> bool:
+        return self.message.role == "assistant"
+
+
+@dataclass
+class Secret:
+    value: str
+    kind: str  # marked, watched, or hidden by the scheme unasked
+    places: list[tuple[Passage, Span]]
+
+
+@dataclass(eq=False)
+class Truth:
+    entry: ConversationEntry
+    passages: list[Passage]
+    secrets: list[Secret]
+    missing_turns: int  # answered, yet not in the log
+    absent_watches: int
+
+
+def align(recorded: Recorded, streams: Mapping[bytes, Stream], chat: ChatFormat) -> Truth:
+    """`streams` has the stream in which each request's digest lies."""
+    passages, missing = [], 0
+    for message in recorded.messages:
+        digests = recorded.digests.get(message.turn, [])
+        stream = next((streams[digest] for digest in reversed(digests) if digest in streams), None)
+        if message.role == "assistant" and message.tokens:
+            missing += not all(digest in streams for digest in digests[: len(message.tokens)])
+        if stream is not None and message.tokens:
+            swaps = _restorations(message) if message.role == "assistant" else message.swaps
+            passages.append(Passage(message, stream, list(_units(message, swaps, chat))))
+    watched = recorded.entry.settings.watch
+    secrets = _secrets([passage for passage in passages if not passage.is_reply], watched)
+    absent = {value.casefold() for value in watched} - {secret.value.casefold() for secret in secrets}
+    return Truth(recorded.entry, passages, secrets, missing, len(absent))
+
+
+def _units(message: MessageEntry, swaps: Sequence[Swap], chat: ChatFormat) -> Iterator[Unit]:
+    groups: list[list[Placed]] = []
+    for placed in message.tokens:
+        if groups and any(swap.sent.start < groups[-1][-1].end and placed.start < swap.sent.end for swap in swaps):
+            groups[-1].append(placed)
+        else:
+            groups.append([placed])
+    for group in groups:
+        start, end = group[0].start, group[-1].end
+        span = Span(_real_offset(start, swaps, 0), _real_offset(end, swaps, 1))
+        real = message.real[span.start : span.end]
+        tokens = [placed.token for placed in group] if real == message.sent[start:end] else chat.encode(real)
+        yield Unit(span, tuple(tokens), tuple(placed.position for placed in group))
+
+
+def _real_offset(offset: int, swaps: Sequence[Swap], side: int) -> int:
+    """Inside a swap, the real value's start (side 0) or end (side 1)."""
+    shift = 0
+    for swap in swaps:
+        if offset <= swap.sent.start:
+            break
+        if offset < swap.sent.end:
+            return swap.real[side]
+        shift = swap.real.end - swap.sent.end
+    return offset + shift
+
+
+def _restorations(message: MessageEntry) -> list[Swap]:
+    if message.real == message.sent:
+        return []
+    real, sent = (re.findall(r"\w+|\W", text) for text in (message.real, message.sent))
+    real_at, sent_at = (list(accumulate(map(len, words), initial=0)) for words in (real, sent))
+    return [
+        Swap("restored", Span(real_at[real_start], real_at[real_end]), Span(sent_at[start], sent_at[end]))
+        for action, real_start, real_end, start, end in SequenceMatcher(None, real, sent, False).get_opcodes()
+        if action != "equal"
+    ]
+
+
+def _secrets(prompts: Sequence[Passage], watched: Sequence[str]) -> list[Secret]:
+    """Each value counts once in a conversation, however often it occurs."""
+    found: dict[str, Secret] = {}
+
+    def add(kind: str, passage: Passage, span: Span) -> None:
+        value = passage.message.real[span.start : span.end].strip()
+        found.setdefault(value.casefold(), Secret(value, kind, [])).places.append((passage, span))
+
+    for passage in prompts:
+        for span in passage.message.marked:
+            add("marked", passage, span)
+    for value in filter(str.strip, watched):
+        for passage in prompts:
+            for match in re.finditer(re.escape(value.strip()), passage.message.real, re.IGNORECASE):
+                add("watched", passage, Span(*match.span()))
+    for passage in prompts:
+        for swap in passage.message.swaps:
+            if not any(swap.real.start < span.end and span.start < swap.real.end for span in passage.message.marked):
+                add("hidden", passage, swap.real)
+    return list(found.values())

@@ -1,0 +1,82 @@
+"""What the figures mean, in plain words, and the gate that a CI can put on them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from orchestration.audit.scoring import METRICS
+from splitveil.errors import BadInput
+
+Figures = Mapping[str, Any]
+
+
+def judge(figures: Figures, void: bool) -> str:
+    if void:
+        return "void"
+    beaten = any(figures[metric].get("beats_blind") for metric in METRICS if metric != "reply_tokens")
+    if "imitation" not in figures["attacks"] or (figures["imitation_shortfall"] and not beaten):
+        return "inconclusive"
+    return "leaks" if beaten or figures["reply_tokens"].get("beats_blind") else "not beaten"
+
+
+def in_words(figures: Figures) -> list[str]:
+    if figures["verdict"] == "void":
+        return ["The audit is void, so its figures say nothing about this scheme."]
+    prompt, reply, sentences = figures["prompt_tokens"], figures["reply_tokens"], []
+    for figure, what in ((prompt, "what you wrote"), (reply, "the replies")):
+        if figure.get("beats_blind"):
+            share, blind = figure["recovered"], figure["blind"]
+            sentences.append(f"The provider can read {share:.1%} of {what}; a blind guess gets {blind:.1%}.")
+        elif figure["count"]:
+            sentences.append(f"On {what}, no attack here beat the blind guess.")
+    for figure, what in (
+        (figures["secrets"], "secrets"),
+        (figures["hidden_values"], "values that were hidden unasked"),
+    ):
+        if figure.get("beats_blind"):
+            sentences.append(f"It recovered {figure['by_any_attack']} of {figure['count']} {what}.")
+        elif figure["count"]:
+            sentences.append(
+                f"It recovered {figure['by_any_attack']} of {figure['count']} {what}: no attack here beat the blind "
+                f"guess, though this sample leaves room for up to {figure['high']:.0%}."
+            )
+    if figures["proved"]:
+        sentences.append(f"Proved: {figures['proved']}. The words around it are readable, diagnoses included.")
+    if figures["imitation_shortfall"]:
+        state = "Inconclusive" if figures["verdict"] == "inconclusive" else "It may leak more"
+        sentences.append(f"{state}, as the imitation attack fell short: {figures['imitation_shortfall']}.")
+    return sentences
+
+
+def parse_gates(gates: Sequence[str]) -> list[tuple[str, float]]:
+    parsed = []
+    for gate in gates:
+        metric, _, limit = gate.partition("=")
+        try:
+            parsed.append((metric, float(limit)))
+            if metric not in METRICS or not 0 <= float(limit) <= 1:
+                raise ValueError
+        except ValueError:
+            raise BadInput(f"--max-leak takes METRIC=X, with X from 0 to 1 and one of {', '.join(METRICS)}") from None
+    return parsed
+
+
+def gate_failures(audit: Figures, gates: Sequence[tuple[str, float]], only: Sequence[str] = ()) -> list[str]:
+    """A gate is on the upper bound less the blind guess."""
+    schemes = {name: figures for name, figures in audit["schemes"].items() if not only or name in only}
+    failures = [f"no conversation under {name} was scored" for name in only if name not in schemes]
+    failures += [f"the audit is void: {reason}" for reason in audit["void"]]
+    failures += [f"{name} is inconclusive" for name, each in schemes.items() if each["verdict"] == "inconclusive"]
+    for metric, limit in gates:
+        scored = {name: each for name, each in schemes.items() if each[metric]["count"]}
+        if not scored:
+            failures.append(f"there were no {metric} to score")
+        for name, each in scored.items():
+            # Until the imitation is as strong as the real thing, nothing bounds what it could read.
+            leak = (1 if each["imitation_shortfall"] else each[metric]["high"]) - each[metric]["blind"]
+            if leak > limit:
+                why = f" (not bounded, as the imitation fell short: {each['imitation_shortfall']})"
+                failures.append(
+                    f"{name}: {metric} may be {leak:.3f} above blind, over {limit}"
+                    + why * bool(each["imitation_shortfall"])
+                )
+    return failures if gates else []

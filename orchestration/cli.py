@@ -1,0 +1,68 @@
+"""The `splitveil` command."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from pydantic import ValidationError
+from typer import Typer
+
+_QUIET_LIBRARIES = {
+    # The nodes take turns on the same cores, so one that is idle must not spin while the other works.
+    "GOMP_SPINCOUNT": "10000",
+    "GRPC_VERBOSITY": "NONE",
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
+    "TOKENIZERS_PARALLELISM": "false",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_VERBOSITY": "error",
+}
+
+
+def build() -> Typer:
+    from orchestration.commands import judge, nodes, talk
+
+    app = Typer(
+        help="Run a provider's language model without handing over your text, and see how well that worked.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    everyday = judge.demo, nodes.up, nodes.down, nodes.status, talk.run, talk.chat, talk.preview, talk.train
+    for command in (*everyday, judge.audit, judge.evaluate, nodes.provider, nodes.user, nodes.issue):
+        app.command()(command)
+    app.add_typer(judge.log, name="log")
+    app.add_typer(judge.measure, name="measure")
+    return app
+
+
+def main() -> None:
+    for name, value in _QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    from splitveil.errors import BadInput, Fault, SplitveilError, explain
+
+    try:
+        build()(prog_name="splitveil")
+    except SplitveilError as error:
+        _fail(str(error), error.exit_status)
+    except ValidationError as error:
+        _fail(explain(error), BadInput.exit_status)
+    except UnicodeError:
+        _fail("the input is not UTF-8 text", BadInput.exit_status)
+    except OSError as error:
+        _fail(f"{error.filename or 'a file or socket'}: {error.strerror}", Fault.exit_status)
+    except Exception:
+        # Python's own status for a crash is 1, which here means that a gate failed.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(Fault.exit_status)
+
+
+def _fail(cause: str, status: int) -> NoReturn:
+    from orchestration.terminal import note
+
+    note(f"error: {' '.join(cause.split())}", "red")
+    sys.exit(status)

@@ -1,0 +1,158 @@
+"""Commands that audit a log, and measure quality."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option, Typer
+
+from orchestration import processes
+from orchestration.commands.options import (
+    DEFAULT_HOME,
+    Device,
+    Dtype,
+    HomePath,
+    ModelName,
+    Plugins,
+    PolicyName,
+    SchemeName,
+    Split,
+    located,
+    node_options,
+)
+from orchestration.home import DEFAULT_MODEL, Home
+from orchestration.play import new_run, play
+from orchestration.script import Scripted, read_script
+from orchestration.session import Session
+from orchestration.terminal import note, progress_bars, show
+from splitveil.errors import BadInput, Fault
+from user_node.settings import DEFAULT_SCHEME, ConversationSettings
+from user_node.standin.policy import Policy
+
+GATE_FAILED = 1
+DEMO_SCRIPT = Path(__file__).parents[1] / "demo.yaml"
+DEMO_SCHEMES = ("plain", "tag", "standin")
+
+log = Typer(help="The provider's log.", no_args_is_help=True)
+measure = Typer(help="The figures in the docs that no other command gives.", no_args_is_help=True)
+
+
+def demo(home: HomePath = DEFAULT_HOME, model: ModelName = None, split: Split = None, device: Device = None) -> None:
+    """Train a key, talk under plain, tag and standin, and show what the provider could read."""
+    run, script = new_run(), list[Scripted]()
+    for scheme in DEMO_SCHEMES:
+        for settings, turns in read_script(DEMO_SCRIPT, {"scheme": scheme, "run": run}):
+            script.append(Scripted(settings.model_copy(update={"index": len(script)}), turns))
+    options = node_options(model, split, device, None, None, None)
+    with processes.running(Home(home), options), closing(Session(Home(home))) as session:
+        play(session, script)
+
+    from orchestration.audit.run import run_audit
+    from orchestration.audit.summary import show_audit, show_exhibits
+
+    with progress_bars() as progress:
+        figures, exhibits = run_audit(Home(home), "quick", progress, device=device or "auto")
+    show_exhibits([exhibit for exhibit in exhibits if exhibit.run == run])
+    show_audit(figures)
+    _conclude(home, figures["void"], [])
+
+
+def audit(
+    budget: Annotated[Literal["quick", "full"], Option(help="How much work the attacks may do.")] = "quick",
+    max_leak: Annotated[
+        list[str] | None, Option(metavar="METRIC=X", help="Exit 1 if the upper bound less the blind guess is over X.")
+    ] = None,
+    scheme: Annotated[list[str] | None, Option(help="Gate only this scheme.")] = None,
+    corpus: Annotated[Path | None, Option(help="Public text for the attacks to learn from.")] = None,
+    model: Annotated[str | None, Option(help="Where the model is, if not where the log says.")] = None,
+    home: HomePath = DEFAULT_HOME,
+    device: Device = None,
+    plugins: Plugins = None,
+) -> None:
+    """Attack the provider's log, score the guesses, and write audit.json and report.html."""
+    from orchestration.audit.run import run_audit
+    from orchestration.audit.summary import show_audit
+    from orchestration.audit.verdict import gate_failures, parse_gates
+
+    gates = parse_gates(max_leak or [])
+    with progress_bars() as progress:
+        figures, _ = run_audit(Home(home), budget, progress, corpus, model, device or "auto", located(plugins))
+    show_audit(figures)
+    _conclude(home, figures["void"], gate_failures(figures, gates, scheme or []))
+
+
+def evaluate(
+    text: Annotated[Path | None, Argument(help="Text or JSON Lines.", show_default="held-out public text")] = None,
+    questions: Annotated[Path | None, Option(help="JSON Lines of prompt and answers, or SQuAD's JSON.")] = None,
+    scheme: SchemeName = None,
+    policy: PolicyName = None,
+    limit: Annotated[int | None, Option(min=1, help="The most documents or questions to use.")] = None,
+    max_new_tokens: Annotated[int, Option(min=1, help="For each answer.")] = 48,
+    home: HomePath = DEFAULT_HOME,
+    model: ModelName = None,
+    split: Split = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    plugins: Plugins = None,
+) -> None:
+    """Print a scheme's quality beside plain, as JSON. The whole model runs here; no provider sees the text."""
+    chosen = Policy.load(policy or "default")
+    settings = ConversationSettings(scheme=scheme or DEFAULT_SCHEME, policy=chosen, max_new_tokens=max_new_tokens)
+
+    from orchestration.evaluation.run import run_evaluation
+
+    options = node_options(model, split, device, dtype, None, plugins)
+    with progress_bars() as progress:
+        figures = run_evaluation(Home(home), options, settings, text, questions, limit, progress)
+    print(json.dumps({"scheme": settings.scheme} | figures, indent=1))
+
+
+@log.command()
+def export(to: Annotated[Path, Option(help="A folder.")], home: HomePath = DEFAULT_HOME) -> None:
+    """Write records.jsonl, a line for each logged message, and tensors.safetensors."""
+    if not Home(home).log.exists():
+        raise BadInput(f"there is no log at {Home(home).log}")
+
+    from provider_node.export import export as write
+    from provider_node.log import Log
+
+    with closing(Log(Home(home).log)) as opened:
+        show(f"Wrote {write(opened, to)} records to {to}.")
+
+
+@measure.command()
+def detection(
+    data: Annotated[Path | None, Argument(help="A folder with presidio-synth.json and mt-bench.jsonl.")] = None,
+    home: HomePath = DEFAULT_HOME,
+) -> None:
+    """What standin hides unasked, and what it leaves alone."""
+    from orchestration.evaluation.detection import measure as run
+
+    with progress_bars() as progress:
+        figures = run(data, progress)
+    print(json.dumps(figures, indent=1))
+
+
+@measure.command()
+def replies(model: ModelName = None, home: HomePath = DEFAULT_HOME) -> None:
+    """The time that standin adds, and how well it flags numbers that were worked out from a stand-in."""
+    from orchestration.evaluation.flags import measure_added_time, measure_flags
+    from orchestration.foreground import default_split
+    from orchestration.scratch import scratch_pair
+    from provider_node.model import Model
+
+    loaded = Model.load(model or DEFAULT_MODEL)
+    with scratch_pair(loaded, default_split(loaded.stack.depth)) as client, progress_bars() as progress:
+        figures = {"time": measure_added_time(client, progress), "flags": measure_flags(client, progress)}
+    print(json.dumps(figures, indent=1))
+
+
+def _conclude(home: Path, void: list[str], failures: list[str]) -> None:
+    show(f"The full report is {home / 'report.html'}")
+    for failure in failures:
+        note(f"gate failed: {failure}", "red")
+    if failures:
+        raise Exit(GATE_FAILED)
+    if void:
+        raise Fault(f"the audit is void: {void[0]}")

@@ -1,0 +1,136 @@
+"""Commands that train keys and hold conversations."""
+
+import io
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from orchestration import processes
+from orchestration.commands.options import (
+    DEFAULT_HOME,
+    Device,
+    Dtype,
+    HomePath,
+    MaxNewTokens,
+    ModelName,
+    Plugins,
+    PolicyName,
+    Port,
+    SchemeName,
+    Seed,
+    Split,
+    located,
+    node_options,
+)
+from orchestration.home import Home
+from orchestration.play import converse, new_run, play
+from orchestration.script import read_script
+from orchestration.session import Session
+from orchestration.terminal import harmless, note, progress_bars, show
+from splitveil.errors import BadInput
+from user_node.draws import conversation_draws
+from user_node.marks import parse_marks
+from user_node.settings import DEFAULT_SCHEME, ConversationSettings, TrainingSettings
+from user_node.standin.policy import Policy
+
+
+def train(
+    scheme: Annotated[str, Argument(help="A scheme that has a key, such as tag.")],
+    steps: Annotated[int | None, Option(min=1, help="In all, counting those already taken.")] = None,
+    corpus: Annotated[Path | None, Option(help="Text to train on. The provider can read it.")] = None,
+    length: Annotated[int | None, Option(min=16, help="The longest conversation, in tokens, to hold for.")] = None,
+    target: Annotated[
+        Literal["labels", "plain"] | None, Option(help="The true next tokens, or the plain model's predictions.")
+    ] = None,
+    home: HomePath = DEFAULT_HOME,
+    model: ModelName = None,
+    split: Split = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    port: Port = None,
+    plugins: Plugins = None,
+) -> None:
+    """Make a key, or resume its training."""
+    if corpus and not corpus.is_file():
+        raise BadInput(f"there is no corpus file {corpus}")
+    settings = TrainingSettings(steps=steps, corpus=corpus and corpus.resolve(), length=length, target=target)
+    options = node_options(model, split, device, dtype, port, plugins)
+    with processes.running(Home(home), options), closing(Session(Home(home))) as session, progress_bars() as progress:
+        summary = session.train(scheme, settings, progress)
+    show(summary)
+
+
+def run(
+    script: Annotated[Path, Argument(help="YAML, or JSON Lines with one conversation a line.")],
+    scheme: SchemeName = None,
+    policy: PolicyName = None,
+    seed: Seed = None,
+    max_new_tokens: MaxNewTokens = None,
+    home: HomePath = DEFAULT_HOME,
+    model: ModelName = None,
+    split: Split = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    port: Port = None,
+    plugins: Plugins = None,
+) -> None:
+    """Play a script, starting the nodes and training a key if need be."""
+    conversations = read_script(script, _given(policy, scheme=scheme, seed=seed, max_new_tokens=max_new_tokens))
+    options = node_options(model, split, device, dtype, port, plugins)
+    with processes.running(Home(home), options), closing(Session(Home(home))) as session:
+        play(session, conversations)
+
+
+def chat(
+    scheme: SchemeName = None,
+    policy: PolicyName = None,
+    system: Annotated[str | None, Option(help="A system message.")] = None,
+    seed: Seed = None,
+    max_new_tokens: MaxNewTokens = None,
+    temperature: Annotated[float, Option(min=0, max=100, help="0 is greedy.")] = 0,
+    top_p: Annotated[float, Option(min=1e-6, max=1)] = 1,
+    home: HomePath = DEFAULT_HOME,
+    model: ModelName = None,
+    split: Split = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    port: Port = None,
+    plugins: Plugins = None,
+) -> None:
+    """Hold one conversation, a line for each message."""
+    parse_marks(system or "")
+    given = _given(policy, scheme=scheme, system=system, seed=seed, max_new_tokens=max_new_tokens)
+    settings = ConversationSettings(temperature=temperature, top_p=top_p, **given)
+    options = node_options(model, split, device, dtype, port, plugins)
+    with processes.running(Home(home), options), closing(Session(Home(home))) as session:
+        converse(session, settings)
+
+
+def preview(
+    text: Annotated[str | None, Argument(help="A message.", show_default="standard input")] = None,
+    scheme: SchemeName = None,
+    policy: PolicyName = None,
+    seed: Seed = None,
+    home: HomePath = DEFAULT_HOME,
+    plugins: Plugins = None,
+) -> None:
+    """Print the text that the provider would get. Nothing is sent."""
+    if text is None:
+        text = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig").read().removesuffix("\n")
+    message, chosen = parse_marks(text), Policy.load(policy or "default")
+
+    from user_node.schemes import find_scheme
+
+    draws = conversation_draws(Home(home).user.folder, seed, 0)
+    outgoing = find_scheme(scheme or DEFAULT_SCHEME, located(plugins)).start_text_step(chosen, draws).hide(message)
+    print(harmless(outgoing.text) if sys.stdout.isatty() else outgoing.text)
+    for warning in outgoing.warnings:
+        note(f"warning: {warning}", "yellow")
+
+
+def _given(policy: str | None, **choices: Any) -> dict[str, Any]:
+    choices |= {"policy": policy and Policy.load(policy), "run": new_run()}
+    return {name: value for name, value in choices.items() if value is not None}

@@ -1,0 +1,104 @@
+"""How often a reply holds the answer, under a scheme beside plain."""
+
+import random
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from splitveil.errors import BadInput, explain
+from splitveil.files import read_text
+from splitveil.progress import Progress, tracked
+from user_node.client import Client
+from user_node.standin.policy import Policy
+
+AT_ONCE = 16
+RESAMPLES = 2000
+
+
+class Question(BaseModel, coerce_numbers_to_str=True):
+    prompt: str
+    answers: list[str] = Field(min_length=1)
+
+
+class _Answer(BaseModel):
+    text: str
+
+
+class _Asked(BaseModel):
+    question: str
+    answers: list[_Answer]
+
+
+class _Paragraph(BaseModel):
+    context: str
+    qas: list[_Asked]
+
+
+class _Article(BaseModel):
+    paragraphs: list[_Paragraph]
+
+
+class _Squad(BaseModel):
+    data: list[_Article]
+
+
+def read_questions(path: Path, limit: int | None) -> list[Question]:
+    """JSON Lines of `prompt` and `answers`, or SQuAD's JSON. A limit takes the same random sample each time."""
+    text = read_text(path)
+    try:
+        if path.suffix.lower() == ".json":
+            questions = [
+                Question(
+                    prompt=f"{paragraph.context}\n\n{asked.question}", answers=[each.text for each in asked.answers]
+                )
+                for article in _Squad.model_validate_json(text).data
+                for paragraph in article.paragraphs
+                for asked in paragraph.qas
+                if asked.answers
+            ]
+        else:
+            questions = [Question.model_validate_json(line) for line in text.split("\n") if line.strip()]
+    except ValidationError as error:
+        raise BadInput(f"{path}: {explain(error)}") from None
+    if not questions:
+        raise BadInput(f"{path} holds no question")
+    return random.Random(0).sample(questions, limit) if limit and limit < len(questions) else questions
+
+
+def holds_answer(reply: str, answers: Sequence[str]) -> bool:
+    """As whole words, whatever the case, articles and punctuation."""
+
+    def words(text: str) -> str:
+        return " ".join(word for word in re.findall(r"\w+", text.casefold()) if word not in ("a", "an", "the"))
+
+    return any(words(answer) and f" {words(answer)} " in f" {words(reply)} " for answer in answers)
+
+
+def compare_answers(
+    questions: Sequence[Question], scheme: str, policy: Policy, max_new_tokens: int, client: Client, progress: Progress
+) -> dict[str, Any]:
+    def found(question: Question, name: str) -> bool | None:
+        with client.conversation(scheme=name, policy=policy, max_new_tokens=max_new_tokens) as conversation:
+            try:
+                return holds_answer(conversation.say(question.prompt).reply, question.answers)
+            except BadInput:
+                return None
+
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        asked = [pool.submit(found, question, name) for question in questions for name in (scheme, "plain")]
+        try:
+            results = [each.result() for each in tracked(asked, f"Asking under {scheme} and plain", progress)]
+        finally:
+            pool.shutdown(cancel_futures=True)
+    hits = np.array(list(map(bool, results)), dtype=float).reshape(-1, 2)
+    own, plain = hits.mean(0).tolist()
+    draws = np.random.default_rng(0).multinomial(len(hits), np.full(len(hits), 1 / len(hits)), RESAMPLES) @ hits
+    low, high = np.quantile(draws[:, 0] / np.maximum(draws[:, 1], 1), [0.025, 0.975]).tolist()
+    figures = {"questions": len(hits), "refused": results[::2].count(None), "answers_found": own}
+    share = {"share_of_plain": own / plain, "share_low": low, "share_high": high} if plain else {}
+    return figures | {"plain_answers_found": plain} | share

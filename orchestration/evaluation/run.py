@@ -1,0 +1,62 @@
+"""`splitveil evaluate`, from files to figures."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from orchestration.evaluation.loss import compare_loss
+from orchestration.evaluation.questions import compare_answers, read_questions
+from orchestration.evaluation.records import HELD_OUT_DOCUMENTS, own_key, save_quality
+from orchestration.foreground import default_split
+from orchestration.home import DEFAULT_MODEL, Home, NodeOptions
+from orchestration.scratch import scratch_pair
+from provider_node.log import Log
+from provider_node.model import Model
+from splitveil.corpus import Corpus
+from splitveil.progress import Progress
+from user_node.keys import Keyring
+from user_node.ledger import ConversationEntry
+from user_node.schemes import find_scheme
+from user_node.settings import ConversationSettings
+
+
+def run_evaluation(
+    home: Home,
+    options: NodeOptions,
+    settings: ConversationSettings,
+    text: Path | None,
+    questions: Path | None,
+    limit: int | None,
+    progress: Progress,
+) -> dict[str, Any]:
+    scheme = find_scheme(settings.scheme, options.plugins)
+    asked = read_questions(questions, limit) if questions else []
+    corpus = Corpus.load(text) if text else Corpus.load().split()[1]
+    documents = corpus.documents[: limit or (None if text else 3 * HELD_OUT_DOCUMENTS)]
+    last = _last_served(home) if options.model is None else NodeOptions()
+    source, dtype = options.model or last.model or DEFAULT_MODEL, options.dtype or last.dtype or "float32"
+    progress("Loading the model", 0, 1)
+    model = Model.load(source, options.device or "auto", dtype)
+    split = next(each for each in (options.split, last.split, default_split(model.stack.depth)) if each is not None)
+    figures: dict[str, Any] = {}
+    with scratch_pair(model, split, options.plugins) as client:
+        progress("Loading the model", 1, 1)
+        key = own_key(home, scheme, client)
+        client.keyring = Keyring(home.user.folder / "keys", model.fingerprint, split, str(client.shared.device))
+        if text or not asked:
+            figures = compare_loss(documents, scheme, settings.policy, key, client, model, progress)
+            figures["text"] = text.name if text else "held-out public text"
+        if asked:
+            figures |= compare_answers(asked, scheme.name, settings.policy, settings.max_new_tokens, client, progress)
+    entry = ConversationEntry(settings=settings, model=model.fingerprint, split=split, key=key.id if key else "")
+    save_quality(home, entry, figures)
+    return figures
+
+
+def _last_served(home: Home) -> NodeOptions:
+    if home.log.exists():
+        with closing(Log(home.log)) as log:
+            for call in log.calls()[-1:]:
+                source, dtype = log.models()[call.model]
+                return NodeOptions(model=source, dtype=dtype, split=call.split)
+    return NodeOptions()

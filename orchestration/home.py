@@ -1,0 +1,88 @@
+"""A home's two folders, and the record by which a running node is found."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from pydantic import BaseModel, ValidationError
+
+from splitveil.errors import BadInput
+from splitveil.files import touch_private, write_private
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class NodeOptions(BaseModel):
+    """None means that the user did not say."""
+
+    model: str | None = None
+    split: int | None = None
+    device: str | None = None
+    dtype: str | None = None
+    port: int | None = None  # the provider's
+    plugins: list[str] = []
+
+
+class NodeRecord(BaseModel):
+    pid: int
+    born: float  # tells this process from a later one with its pid
+    address: str
+    options: NodeOptions
+    provider: str = ""  # a user node's provider
+    local: bool = True  # whether that provider is this home's
+
+
+@dataclass(frozen=True)
+class Node:
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return f"the {self.folder.name} node"
+
+    def running(self) -> NodeRecord | None:
+        try:
+            record = NodeRecord.model_validate_json((self.folder / "node.json").read_bytes())
+            process = psutil.Process(record.pid)
+            return record if _born(process) == record.born and process.status() != psutil.STATUS_ZOMBIE else None
+        except (FileNotFoundError, NotADirectoryError, ValidationError, psutil.Error):
+            return None
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be this home's only such node."""
+        with touch_private(self.folder / "node.lock").open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise BadInput(f"{self.name} of {self.folder.parent} is already running") from None
+            try:
+                yield
+            finally:
+                (self.folder / "node.json").unlink(missing_ok=True)
+
+    def announce(self, address: str, options: NodeOptions, provider: str = "", local: bool = True) -> None:
+        born = _born(psutil.Process())
+        record = NodeRecord(
+            pid=os.getpid(), born=born, address=address, options=options, provider=provider, local=local
+        )
+        write_private(self.folder / "node.json", record.model_dump_json().encode())
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        if path.exists() and not path.is_dir():
+            raise BadInput(f"the home {path} is not a folder")
+        self.path = path
+        self.user, self.provider = Node(path / "user"), Node(path / "provider")
+        self.log = self.provider.folder / "log.sqlite"
+        self.ledger = self.user.folder / "ledger.sqlite"
+
+
+def _born(process: psutil.Process) -> float:
+    # Counted from boot, because the wall clock may be set while a node runs.
+    return round(process.create_time() - psutil.boot_time(), 1)

@@ -1,0 +1,60 @@
+"""BeamClean: a beam search over the likelihood of the noise and a language model's prior, weighted equally."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from provider_node.attacks.nearest import embeddings_sent, nearest_tokens
+from provider_node.evidence.case import Attack, Case, NotApplicable
+from provider_node.evidence.public import Public
+from provider_node.evidence.streams import NO_GUESS
+from splitveil.memory import Memory
+from splitveil.progress import tracked
+
+# Replies tend to reuse the prompt's words.
+REPLY_BONUS = 2.0
+
+
+def _noise(public: Public, sent: Tensor) -> tuple[int, float]:
+    """The norm (1 for Laplace, 2 for Gaussian) and the scale that best explain what the nearest tokens leave over."""
+    rest = sent - public.embedded[nearest_tokens(public, sent)]
+    laplace, gauss = float(rest.abs().mean()), float(rest.square().mean().sqrt())
+    if gauss < 1e-3 * float(sent.std()):
+        raise NotApplicable("the embeddings carry no noise")
+    return (1, laplace) if math.log(2 * laplace) + 1 < math.log(gauss * math.sqrt(2 * math.pi)) + 0.5 else (2, gauss)
+
+
+def _search(public: Public, sent: Tensor, noise: tuple[int, float], known: Tensor) -> Tensor:
+    stack, memory, (norm, scale) = public.stack, Memory(), noise
+    beams, scores = torch.zeros(1, 0, dtype=torch.long), sent.new_zeros(1, 1)
+    prior, bonus = sent.new_zeros(1, stack.vocabulary), sent.new_zeros(stack.vocabulary)
+    bonus[known[known != NO_GUESS]] = REPLY_BONUS
+    prior[0, public.template[0][:1]] = math.log(stack.vocabulary)
+    for position in tracked(range(len(sent)), "BeamClean", public.progress):
+        likelihood = -((torch.cdist(sent[position, None], public.embedded, p=norm) / scale) ** norm) / norm
+        total = scores + prior + likelihood + bonus
+        if known[position] != NO_GUESS:
+            # Beams under which the known reply is unlikely fall behind.
+            total = total.where(torch.arange(stack.vocabulary, device=sent.device) == known[position], -math.inf)
+        best, flat = total.flatten().topk(min(public.budget.beam, int(total.isfinite().sum())))
+        rows, tokens = flat.cpu() // stack.vocabulary, flat.cpu()[:, None] % stack.vocabulary
+        beams, scores = torch.cat([beams[rows], tokens], dim=1), (best - best[0])[:, None]
+        memory.select(rows)
+        final = stack.encode(tokens, stack.depth, memory)
+        prior = stack.logits(final, stack.depth)[:, 0].log_softmax(-1)
+    return beams[0]
+
+
+def _run(case: Case, with_reply: bool) -> list[Tensor]:
+    sent = embeddings_sent(case)
+    noise = _noise(case.public, torch.cat(sent))
+    known = [tokens if with_reply else torch.full_like(tokens, NO_GUESS) for tokens in case.known]
+    return [_search(case.public, states, noise, tokens) for states, tokens in zip(sent, known, strict=True)]
+
+
+ATTACKS = [
+    Attack("beamclean", partial(_run, with_reply=False), "A beam search over noise likelihood and a language model"),
+    Attack("beamclean-reply", partial(_run, with_reply=True), "The same, with the reply as evidence"),
+]

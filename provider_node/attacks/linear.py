@@ -1,0 +1,28 @@
+"""The closed-form inverter for the public encoder: at the split and deeper, with and without position means."""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from provider_node.evidence.case import Attack, Case
+from provider_node.evidence.centring import centrings
+
+
+def _raw(case: Case, layers: Iterable[int]) -> list[Tensor]:
+    return case.best(list(map(case.public.inverter(layer).read, case.states(layer))) for layer in layers)
+
+
+def _centred(case: Case, layers: Iterable[int]) -> list[Tensor]:
+    return case.best(
+        list(map(case.public.inverter(layer, "centred").read, states))
+        for layer in layers
+        for states in centrings(case.states(layer))
+    )
+
+
+ATTACKS = [
+    Attack("inverter", lambda case: _raw(case, [case.enter]), "A closed-form inverter for the public encoder"),
+    Attack("inverter-centred", lambda case: _centred(case, [case.enter]), "The same, each position's mean removed"),
+    Attack("inverter-deep", lambda case: _raw(case, case.deeper_layers), "The same, on the provider's deeper layers"),
+    Attack("inverter-deep-centred", lambda case: _centred(case, case.deeper_layers), "Deeper, and the means removed"),
+]

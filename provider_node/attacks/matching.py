@@ -1,0 +1,122 @@
+"""Vocabulary matching: from left to right, find the token that makes the public layers give the logged state.
+
+An inverter's reading is checked many positions at a time. Where it is wrong, ever longer shortlists are tried,
+each ranked by what the misses so far have taught about this very context, up to the whole vocabulary.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from provider_node.evidence.case import Attack, Case, NotApplicable
+from provider_node.evidence.streams import NO_GUESS
+from splitveil.memory import Memory
+
+WINDOW = 24
+SHORTLISTS = (8, 32, 128, 512, 1024, 2048, 4096)
+TRIED_AT_ONCE = 128
+# Distances are between states of unit length, so that rescaling them hides nothing.
+EXACT, EXACT_IN_16_BITS, NEAR = 1e-4, 2e-2, 0.35
+PRIOR_WEIGHT = 0.012
+
+
+class _Matcher:
+    def __init__(self, case: Case, index: int) -> None:
+        self._public, self._stack, self._layer = case.public, case.public.stack, case.enter
+        self._inverter, self._memory = case.public.inverter(case.enter), Memory()
+        self._states, self._predictions = normalize(case.states()[index], dim=-1), case.predictions[index]
+        self._tolerance = EXACT if case.streams[index].dtype == torch.float32 else EXACT_IN_16_BITS
+        self._full_searches = case.public.budget.full_searches
+        self._exact = True
+        known = case.known[index]
+        self.tokens = known.where(known != NO_GUESS, self._inverter.read(self._states))
+        if opening := case.public.template[0][:1]:
+            self.tokens[0] = opening[0]
+
+    def is_near_public(self) -> bool:
+        distances = self._check(0)
+        return bool(distances.min() < self._tolerance or distances.median() < NEAR)
+
+    def run(self) -> None:
+        position = 0
+        while position < len(self.tokens):
+            # The token just found is run again with the window, which puts it in the cache.
+            start = max(position - 1, 0)
+            distances = self._check(start)[position - start :]
+            wrong = (distances > self._tolerance).nonzero()
+            if not len(wrong):
+                position += len(distances)
+                continue
+            position += int(wrong[0])
+            self._memory.rewind(position)
+            self.tokens[position] = self._search(position)
+            position += 1
+
+    def _check(self, start: int) -> Tensor:
+        self._memory.rewind(start)
+        size = WINDOW if self._exact else 4
+        made = self._stack.encode(self.tokens[None, start : start + size], self._layer, self._memory)[0]
+        return torch.pairwise_distance(normalize(made.float(), dim=-1), self._states[start : start + size], eps=0)
+
+    def _search(self, position: int) -> int:
+        wanted, tried = self._states[position], self.tokens[position, None].clone()
+        sizes = [*SHORTLISTS[: None if self._exact else 1 + (self._public.budget.name != "quick")]]
+        known_opening = position == 0 and bool(self._public.template[0])
+        if self._exact and self._full_searches and not known_opening:
+            sizes += [SHORTLISTS[-1]] * math.ceil(self._stack.vocabulary / SHORTLISTS[-1])
+        made = self._try(tried)
+        for size in sizes[: 1 if known_opening else None]:
+            size = min(size, self._stack.vocabulary - len(tried))
+            if not size:
+                break
+            fresh = self._rank(position, tried, made).topk(size).indices.cpu()
+            tried, made = torch.cat([tried, fresh]), torch.cat([made, self._try(fresh)])
+            if (made[-size:] - wanted).norm(dim=-1).min() < self._tolerance:
+                break
+        self._full_searches -= len(tried) > self._stack.vocabulary // 2 > sum(SHORTLISTS)
+        distance, best = (made - wanted).norm(dim=-1).min(0)
+        if distance > self._tolerance and self._exact:
+            # Nothing will match exactly from here on, so the closest of a short list has to do.
+            self._exact = False
+        return int(tried[int(best)])
+
+    def _try(self, tokens: Tensor) -> Tensor:
+        parts = tokens[:, None].split(TRIED_AT_ONCE)
+        made = [self._stack.encode(part, self._layer, self._memory.borrow())[:, 0] for part in parts]
+        return normalize(torch.cat(made).float(), dim=-1)
+
+    def _rank(self, position: int, tried: Tensor, made: Tensor) -> Tensor:
+        """The inverter errs on the wanted state much as it does on the misses, whose tokens are known."""
+        codes, wanted = self._inverter.codes, self._states[position]
+        closest = (made @ wanted).topk(min(len(made), 1024)).indices
+        near, errors = made[closest], codes[tried[closest.cpu()]] - self._inverter.project(made[closest])
+        centred = (near - near.mean(0)).double()
+        kernel = centred @ centred.T
+        kernel.diagonal().add_(0.1 * kernel.diagonal().mean() + 1e-18)
+        weights = torch.linalg.solve(kernel, centred @ (wanted - near.mean(0)).double()).float()
+        # One miss says more about its own token than about the context.
+        correction = errors.mean(0) * len(near) / (len(near) + 1) + weights @ (errors - errors.mean(0))
+        scores = codes @ normalize(self._inverter.project(wanted) + correction, dim=-1)
+        if position:
+            likely, logprobs = (each[position - 1] for each in self._predictions)
+            scores[likely] += PRIOR_WEIGHT * (logprobs + 12).clamp_min(0)
+        return scores.index_fill(0, tried.to(scores.device), -math.inf)
+
+
+def match(case: Case) -> list[Tensor]:
+    guesses = []
+    for index, stream in enumerate(case.streams):
+        case.public.progress("Matching the vocabulary", index, len(case.streams))
+        matcher = _Matcher(case, index)
+        if near := matcher.is_near_public():
+            matcher.run()
+        guesses.append(matcher.tokens if near else torch.full((len(stream),), NO_GUESS))
+    case.public.progress("Matching the vocabulary", len(case.streams), len(case.streams))
+    if all((guess == NO_GUESS).all() for guess in guesses):
+        raise NotApplicable("these states are far from any that the public layers give")
+    return guesses
+
+
+MATCHING = Attack("matching", match, "The token that makes the public layers give the logged state")

@@ -1,0 +1,27 @@
+"""The nearest embedding to each state."""
+
+import torch
+from torch import Tensor
+
+from provider_node.evidence.case import CHUNK, Attack, Case, NotApplicable
+from provider_node.evidence.public import Public
+
+
+def embeddings_sent(case: Case) -> list[Tensor]:
+    if case.enter:
+        raise NotApplicable(f"it reads embeddings, and these states enter at layer {case.enter}")
+    return [case.public.without_positions(states) for states in case.states()]
+
+
+def nearest_tokens(public: Public, sent: Tensor) -> Tensor:
+    return torch.cat([torch.cdist(part, public.embedded).argmin(-1) for part in sent.split(CHUNK)]).cpu()
+
+
+def nearest(case: Case) -> list[Tensor]:
+    sent = embeddings_sent(case)
+    # A shift that is the same for every token should not count as hiding.
+    shifted = [states - states.mean(0) + case.public.statistics(0)["mean"] for states in sent]
+    return case.best([nearest_tokens(case.public, states) for states in version] for version in (sent, shifted))
+
+
+NEAREST = Attack("nearest", nearest, "The nearest embedding")

@@ -1,0 +1,101 @@
+"""What one attack is run on: conversations that seem to share a key."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from provider_node.evidence.public import Public
+from provider_node.evidence.streams import NO_GUESS, Stream
+from provider_node.log import Log
+from splitveil.memory import Memory
+
+PREDICTIONS = 32
+CHUNK = 512
+
+Guess = Tensor | Sequence[int | Sequence[int]]
+"""For each position of a stream, and perhaps the one after it: a token, several tokens, or NO_GUESS."""
+
+
+class NotApplicable(Exception):
+    """An attack has nothing to work on. Its text is the reason, which the audit lists."""
+
+
+class Imitation(NamedTuple):
+    """Public rows through one encoder that was made by the user's method, with a fresh key."""
+
+    states: Tensor  # [rows, positions, width]
+    tokens: Tensor  # [rows, positions]; NO_GUESS where the encoder added a position
+
+
+@dataclass
+class Case:
+    streams: list[Stream]
+    log: Log
+    public: Public
+    imitations: list[Imitation] = field(default_factory=list)
+    _states: dict[int, list[Tensor]] = field(default_factory=dict)
+
+    @property
+    def enter(self) -> int:
+        return self.streams[0].enter
+
+    @property
+    def deeper_layers(self) -> list[int]:
+        layers = {min(self.enter + more, self.public.stack.depth) for more in self.public.budget.deeper}
+        if layers == {self.enter}:
+            raise NotApplicable("the provider holds no deeper layer")
+        return sorted(layers)
+
+    def states(self, layer: int | None = None) -> list[Tensor]:
+        """Each stream's states as they were sent, or after the provider has run them on to `layer`."""
+        stack, layer = self.public.stack, self.enter if layer is None else layer
+        if not self._states:
+            self._states[self.enter] = [stream.states.to(stack.device) for stream in self.streams]
+        if layer not in self._states:
+            below = max(known for known in self._states if known < layer)
+            self._states[layer] = [self._advance(states, below, layer) for states in self._states[below]]
+        return self._states[layer]
+
+    @cached_property
+    def predictions(self) -> list[tuple[Tensor, Tensor]]:
+        """The decoder's likeliest tokens to follow each position, and their log-probabilities."""
+        stack, found = self.public.stack, []
+        for states in self.states(stack.depth):
+            parts = (stack.logits(part[None], stack.depth)[0].log_softmax(-1) for part in states.split(CHUNK))
+            logprobs, tokens = zip(*(part.topk(min(PREDICTIONS, stack.vocabulary)) for part in parts), strict=True)
+            found.append((torch.cat(tokens), torch.cat(logprobs)))
+        return found
+
+    @cached_property
+    def known(self) -> list[Tensor]:
+        """The tokens that the provider knows without an attack: its own replies, and the template before each."""
+        closing, found = self.public.template[1], []
+        for stream in self.streams:
+            tokens = torch.full((len(stream),), NO_GUESS)
+            for start, end in stream.prompts:
+                if end - start > len(closing) and end in stream.returned:
+                    tokens[end - len(closing) : end] = torch.tensor(closing)
+            for position, token in stream.fed_back.items():
+                tokens[position] = token
+            found.append(tokens)
+        return found
+
+    def best(self, readings: Iterable[list[Tensor]]) -> list[Tensor]:
+        """Of several readings of all streams, the one that gets most of the known tokens right."""
+        known = torch.cat(self.known)
+        return max(readings, key=lambda reading: int((torch.cat(reading) == known).sum()))
+
+    def _advance(self, states: Tensor, enter: int, leave: int) -> Tensor:
+        memory, stack = Memory(), self.public.stack
+        return torch.cat([stack.advance(part[None], enter, leave, memory)[0] for part in states.split(CHUNK)]).float()
+
+
+@dataclass(frozen=True)
+class Attack:
+    name: str
+    run: Callable[[Case], Sequence[Guess]]  # one guess for each of the case's streams
+    about: str = ""

@@ -1,0 +1,83 @@
+"""The text behind gradient calls. Every form of target gives it away."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from provider_node.evidence.public import Public
+from provider_node.evidence.streams import NO_GUESS
+from provider_node.log import Call, Log
+from splitveil.codec import unpack
+from splitveil.stack import Stack
+from splitveil.v1 import provider_pb2 as wire
+
+
+class GradientCall(NamedTuple):
+    call: Call
+    before: Call  # the call that its client made just before
+
+
+def gradient_calls(log: Log, model: str) -> Iterator[tuple[GradientCall, wire.GradientRequest]]:
+    """Those that were answered, newest first."""
+    calls = sorted((call for call in log.calls() if call.model == model), key=lambda call: call.certificate)
+    for before, call in reversed(list(pairwise([*calls[:1], *calls]))):
+        records = log.records(call) if call.method == "Gradient" else []
+        if records and records[-1].direction == "reply":
+            yield GradientCall(call, before), records[0].message()
+
+
+def tokens_behind(found: GradientCall, request: wire.GradientRequest, log: Log, public: Public) -> Tensor:
+    """The token at each position of the request's rows, or NO_GUESS."""
+    if request.HasField("weights"):
+        return _behind_soft_targets(found, request, log, public)
+    if request.HasField("labels"):
+        labels = unpack(request.labels)
+    elif not request.route.HasField("leave"):
+        labels = _from_logit_gradient(unpack(request.upstream))
+    elif request.route.leave == public.stack.depth:
+        final = public.stack.advance(unpack(request.states), request.route.enter, public.stack.depth)
+        labels = _from_final_gradient(public.stack, final.float(), unpack(request.upstream).to(final.device).float())
+    else:
+        labels = torch.full(tuple(request.states.shape[:2]), NO_GUESS)
+    return pad(labels[:, :-1].cpu(), (1, 0), value=NO_GUESS)
+
+
+def _behind_soft_targets(found: GradientCall, request: wire.GradientRequest, log: Log, public: Public) -> Tensor:
+    """To get the plain model's predictions, the user had just sent the same rows through the public encoder."""
+    choices = unpack(request.labels)
+    records = log.records(found.before)
+    if found.before.method == "Step" and records[-1].direction == "reply" and records[-1].message().top_tokens.dtype:
+        step, predicted = records[0].message(), unpack(records[-1].message().top_tokens)
+        added = choices.shape[1] - predicted.shape[1]
+        if added >= 0 and torch.equal(choices[:, added:], predicted):
+            return pad(public.inverter(step.route.enter).read(unpack(step.states)), (added, 0), value=NO_GUESS)
+    likeliest = choices.gather(-1, unpack(request.weights).argmax(-1, keepdim=True))[..., 0]
+    return pad(likeliest[:, :-1], (1, 0), value=NO_GUESS)
+
+
+def _from_logit_gradient(upstream: Tensor) -> Tensor:
+    """It is the predicted distribution less a one at the label, so only the label's entry is negative."""
+    lowest, labels = upstream.min(-1)
+    return labels.where(lowest < 0, NO_GUESS)
+
+
+def _from_final_gradient(stack: Stack, final: Tensor, upstream: Tensor) -> Tensor:
+    """It is the head's mean row under the predicted distribution less the label's row, across the state itself."""
+    head = stack.logits(torch.eye(stack.width, device=final.device)[None], stack.depth)[0].T
+    head = head - head.mean(0)
+    spread, axes = torch.linalg.eigh((head.T @ head).double())
+    whitening = (axes / spread.clamp_min(spread.max() * 1e-6).sqrt()).float()
+    rows, labels = head @ whitening, []
+    for states, gradient in zip(final, upstream, strict=True):
+        expected = stack.logits(states[None], stack.depth)[0].softmax(-1) @ rows
+        # The final norm takes out the part along the state, so it is left out of the comparison.
+        along, seen = normalize(states @ whitening, dim=-1), gradient @ whitening
+        seen = normalize(seen - (seen * along).sum(-1, keepdim=True) * along, dim=-1)
+        agreement, radial = ((expected * way).sum(-1, keepdim=True) - way @ rows.T for way in (seen, along))
+        size = (torch.cdist(expected, rows).square() - radial.square()).clamp_min(1e-12).sqrt()
+        labels.append((agreement / size).argmax(-1).where(gradient.any(-1), NO_GUESS))
+    return torch.stack(labels)

@@ -1,0 +1,114 @@
+"""What anyone can work out from the model and public text. The costly parts are cached on disk."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from provider_node.model import Model
+from splitveil.chat import Message
+from splitveil.corpus import Corpus
+from splitveil.files import write_private
+from splitveil.inverter import Inverter, fitting_rows, moments, token_codes
+from splitveil.progress import Progress, tracked
+
+CACHE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Budget:
+    name: str
+    fitting_tokens: int
+    transformer_steps: int
+    transformer_width: int
+    deeper: tuple[int, ...]  # how many layers past the split the provider's own states are read
+    full_searches: int  # of the whole vocabulary, in each conversation
+    beam: int
+    echo_tokens: int
+    imitations: int
+    imitation_steps: int | None  # None trains each as long as the user's key
+    imitation_tokens: int
+
+
+BUDGETS = {
+    "quick": Budget("quick", 12_000, 40, 128, (8,), 2, 4, 24, 2, 6, 2_000),
+    "full": Budget("full", 96_000, 600, 384, (4, 8, 14), 50, 16, 96, 3, None, 12_000),
+}
+
+
+class Public:
+    def __init__(self, model: Model, corpus: Corpus, budget: Budget, cache: Path, progress: Progress) -> None:
+        self.stack, self.chat, self.corpus = model.stack, model.chat, corpus
+        self.budget, self.progress = budget, progress
+        self._cache = cache / f"{CACHE_FORMAT}-{model.fingerprint[:16]}-{corpus.digest[:8]}-{budget.name}"
+        self._loaded: dict[str, dict[str, Tensor]] = {}
+        self._states: dict[int, Tensor] = {}
+
+    def cached(self, name: str, make: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        path = self._cache / f"{name}.safetensors"
+        if name not in self._loaded:
+            if not path.exists():
+                tensors = {key: tensor.detach().cpu().contiguous().clone() for key, tensor in make().items()}
+                write_private(path, safetensors.torch.save(tensors))
+            self._loaded[name] = safetensors.torch.load_file(path, str(self.stack.device))
+        return self._loaded[name]
+
+    @cached_property
+    def codes(self) -> Tensor:
+        return token_codes(self.stack.embeddings)
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """Public token rows, some of their tokens random."""
+        stack, corpus = self.stack, self.corpus.split()[0]
+        return fitting_rows(corpus, self.chat, stack.vocabulary, self.budget.fitting_tokens, stack.context)
+
+    def states(self, layer: int) -> Tensor:
+        """Of `rows`, at a layer."""
+        if layer not in self._states:
+            below = max((known for known in self._states if known < layer), default=None)
+            parts = (self.rows if below is None else self._states[below]).split(8)
+            self._states[layer] = torch.cat(
+                [
+                    self.stack.encode(part, layer) if below is None else self.stack.advance(part, below, layer)
+                    for part in tracked(parts, f"Encoding public text to layer {layer}", self.progress)
+                ]
+            ).float()
+        return self._states[layer]
+
+    def statistics(self, layer: int) -> dict[str, Tensor]:
+        """The public states' `mean`, and their moments as they are (`raw`) and without it (`centred`)."""
+
+        def make() -> dict[str, Tensor]:
+            # Position 0 is left out: its state is far larger than the rest.
+            states, tokens = self.states(layer)[:, 1:].flatten(0, 1), self.rows[:, 1:].flatten()
+            mean = states.median(0).values
+            raw, centred = (moments(self.codes, each, tokens) for each in (states, states - mean))
+            return {"mean": mean, "raw": raw, "centred": centred}
+
+        return self.cached(f"statistics-{layer}", make)
+
+    def inverter(self, layer: int, kind: str = "raw") -> Inverter:
+        return Inverter.solve(self.codes, self.statistics(layer)[kind])
+
+    @cached_property
+    def embedded(self) -> Tensor:
+        """Every token's state at layer 0 and position 0."""
+        tokens = torch.arange(self.stack.vocabulary)[:, None]
+        return torch.cat([self.stack.encode(part, 0)[:, 0] for part in tokens.split(4096)]).float()
+
+    def without_positions(self, states: Tensor) -> Tensor:
+        """Layer 0's states less the position embeddings that some families add."""
+        same = self.stack.encode(torch.zeros(1, len(states), dtype=torch.long), 0)[0].float()
+        return states.to(same) - (same - same[0])
+
+    @cached_property
+    def template(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after a first message."""
+        rendering = self.chat.render([Message("user", "x")])
+        inside = [index for index, place in enumerate(rendering.places) if place]
+        return rendering.tokens[: inside[0]], rendering.tokens[inside[-1] + 1 :]

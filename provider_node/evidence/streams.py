@@ -1,0 +1,103 @@
+"""Conversations as the provider saw them, rebuilt from its log."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from provider_node.log import Call, Log
+from splitveil.codec import chain, unpack_as
+from splitveil.errors import BadInput
+
+NO_GUESS = -1
+OPENING = 3
+SAME_OPENING = 0.9995
+
+
+@dataclass(eq=False)
+class Stream:
+    """One run of positions from 0. A rewind ends it, and begins another with the same start."""
+
+    call: Call
+    enter: int
+    dtype: torch.dtype  # on the wire
+    states: Tensor  # [positions, width], float32
+    steps: list[tuple[int, int]] = field(default_factory=list)  # each request's first position, and its end
+    returned: dict[int, int] = field(default_factory=dict)  # the token that the provider picked for a position
+    digests: list[bytes] = field(default_factory=list)  # of the requests that are first seen here
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    @property
+    def prompts(self) -> list[tuple[int, int]]:
+        return [(start, end) for start, end in self.steps if end - start > 1 or start == 0]
+
+    @property
+    def fed_back(self) -> dict[int, int]:
+        """Known plaintext: a request of one position carries the token that was just returned."""
+        singles = (start for start, end in self.steps if end - start == 1)
+        return {start: self.returned[start] for start in singles if start in self.returned}
+
+
+def read_streams(log: Log, model: str, width: int) -> list[Stream]:
+    calls = [call for call in log.calls() if call.method == "Converse" and call.model == model]
+    return [stream for call in calls for stream in _branches(log, call, width)]
+
+
+def group_by_key(streams: Sequence[Stream]) -> list[list[Stream]]:
+    """Under one key, conversations open with the same states. Those that match no other are pooled by layer."""
+    groups: list[list[Stream]] = []
+    openings: dict[tuple[int, int], tuple[Tensor, list[list[Stream]]]] = {}
+    for stream in streams:
+        opening = stream.states[None, :OPENING]
+        known, members = openings.get(kind := (stream.enter, opening.shape[1]), (opening[:0], []))
+        same = (cosine_similarity(known, opening, dim=-1) > SAME_OPENING).all(-1).nonzero()
+        if len(same):
+            members[int(same[0])].append(stream)
+        else:
+            groups.append([stream])
+            openings[kind] = torch.cat([known, opening]), [*members, groups[-1]]
+    pooled: dict[int, list[Stream]] = {}
+    for group in groups:
+        if len(group) == 1:
+            pooled.setdefault(group[0].enter, []).extend(group)
+    return [group for group in groups if len(group) > 1] + list(pooled.values())
+
+
+def _branches(log: Log, call: Call, width: int) -> Iterator[Stream]:
+    stream: Stream | None = None
+    rows: list[Tensor] = []
+    digest = b""
+    for record in log.records(call):
+        if record.direction == "reply" and stream is not None and (reply := record.message()).HasField("token"):
+            stream.returned[len(rows)] = reply.token
+        if record.direction != "request":
+            continue
+        request, digest = record.message(), chain(digest, record.body)
+        try:
+            states = unpack_as(request.states, "states", (None, width))
+        except BadInput:
+            break
+        if request.start > len(rows) or (stream is None and request.route.enter > call.split):
+            break
+        if stream is None:
+            stream = Stream(call, request.route.enter, states.dtype, states)
+        elif request.start < len(rows):
+            stream.states = torch.stack(rows).float()
+            yield stream
+            stream = _rewound(stream, request.start)
+        rows[request.start :] = states
+        stream.steps.append((request.start, len(rows)))
+        stream.digests.append(digest)
+    if stream is not None:
+        stream.states = torch.stack(rows).float()
+        yield stream
+
+
+def _rewound(stream: Stream, length: int) -> Stream:
+    steps = [(start, min(end, length)) for start, end in stream.steps if start < length]
+    returned = {position: token for position, token in stream.returned.items() if position < length}
+    return Stream(stream.call, stream.enter, stream.dtype, stream.states, steps, returned)
