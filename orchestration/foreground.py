@@ -34,12 +34,14 @@ def run_provider(home: Home, options: NodeOptions, host: str, names: Sequence[st
         from provider_node.server import serving
         from splitveil.engine import Engine
 
-        engine, source, dtype = Engine(), options.model or DEFAULT_MODEL, options.dtype or "float32"
+        engine = Engine(options.cache_mib << 20) if options.cache_mib else Engine()
+        source, dtype = options.model or DEFAULT_MODEL, options.dtype or "float32"
         model = engine.call(lambda: Model.load(source, options.device or "auto", dtype))
         split = default_split(model.stack.depth) if options.split is None else options.split
         with serving(server, model, split, home.provider.folder, engine):
             address = address_of("localhost" if everywhere else host, port)
             chosen = NodeOptions(model=source, split=split, device=model.stack.device.type, dtype=dtype, port=port)
+            chosen.cache_mib = options.cache_mib
             home.provider.announce(address, chosen)
             note(f"The provider serves {source}, cut at layer {split}, on {address_of(host, port)}.")
             _wait()
@@ -80,6 +82,11 @@ def run_user(home: Home, provider: str | None, options: NodeOptions, port: int, 
             server.stop(0).wait()
             service.finish()
             client.close()
+
+
+def leave() -> None:
+    """With its files closed, a node need not spend seconds taking the model apart."""
+    os._exit(0)
 
 
 def stop_with_parent() -> None:

@@ -24,6 +24,7 @@ class NodeOptions(BaseModel):
     device: str | None = None
     dtype: str | None = None
     port: int | None = None  # the provider's
+    cache_mib: int | None = None
     plugins: list[str] = []
 
 

@@ -32,7 +32,7 @@ def start(home: Home, options: NodeOptions, tied: bool = False) -> Started:
         if not provider:
             chosen = options.model_dump(exclude={"plugins"}, exclude_none=True)
             started[home.provider] = _spawn(
-                home.provider, [f"--{name}={value}" for name, value in chosen.items()], tied
+                home.provider, [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()], tied
             )
         flags = [f"--device={options.device or 'auto'}", *(f"--plugin={plugin}" for plugin in options.plugins)]
         started[home.user] = _spawn(home.user, ["--patient", *flags], tied)

@@ -5,7 +5,7 @@ Controls, imitations and evaluations run here, so that none of their text reache
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from provider_node.model import Model
@@ -25,7 +25,8 @@ def scratch_pair(model: Model, split: int, plugins: Sequence[str] = ()) -> Itera
         authority.enrol(home / "user" / "tls", "scratch")
         server, port = listen("127.0.0.1", 0, authority.server())
         with (
+            closing(engine),
             serving(server, model, split, home / "provider", engine),
-            Client(home / "user", address_of("127.0.0.1", port), str(model.stack.device), plugins, engine) as client,
+            Client(home / "user", address_of("127.0.0.1", port), str(model.stack.device), plugins) as client,
         ):
             yield client

@@ -34,6 +34,7 @@ class _Choices(BaseModel):
     max_new_tokens: int | None = Field(None, ge=1)
     temperature: float | None = Field(None, ge=0, le=100)
     top_p: float | None = Field(None, ge=1e-6, le=1)
+    wire: Literal["bfloat16", "float16"] | None = None
     seed: int | None = None
 
 

@@ -1,5 +1,6 @@
 """Answering requests with the provider's layers. Nothing in a request is trusted to be well formed."""
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -119,6 +120,7 @@ def _top(logits: Tensor, count: int) -> tuple[wire.Tensor, wire.Tensor]:
 
 
 def _finite(output: Tensor) -> Tensor:
-    if output.sum().isnan():
+    # NumPy, because PyTorch would start a team of threads in every caller's thread.
+    if not numpy.isfinite(output.detach().float().cpu().numpy()).all():
         raise BadInput("these states make the model overflow")
     return output

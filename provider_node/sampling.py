@@ -17,8 +17,8 @@ def check_sampling(sampling: wire.Sampling) -> None:
 def sample(logits: Tensor, sampling: wire.Sampling, position: int) -> int:
     """A function of its arguments alone, so that a repeated step gives the same token."""
     if sampling.temperature == 0:
-        return int(logits.argmax())
-    ranked, tokens = logits.cpu().double().sort(descending=True)
+        return int(logits.numpy().argmax())
+    ranked, tokens = logits.double().sort(descending=True)
     chances = (ranked / sampling.temperature).softmax(-1)
     if sampling.HasField("top_p"):
         chances[chances.cumsum(-1) - chances >= sampling.top_p] = 0

@@ -4,7 +4,7 @@ import hashlib
 import sqlite3
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ Note = Callable[[str, Message | str], None]
 class ProviderService(provider_pb2_grpc.ProviderServicer):
     def __init__(self, model: Model, split: int, log: Log, engine: Engine) -> None:
         engine.call(lambda: model.check_cut(split))
+        engine.runner(model.stack)
         self._model, self._log, self._engine = model, log, engine
         self.offer = engine.call(lambda: model.describe(split))
         self._decoder = Decoder(model.stack, self.offer, engine)
@@ -55,8 +56,8 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
     def Converse(
         self, requests: Iterator[wire.ConverseRequest], context: grpc.ServicerContext
     ) -> Iterator[wire.ConverseReply]:
-        memory, route = Memory(), None
-        with self._logged("Converse", context) as note:
+        route = None
+        with self._logged("Converse", context) as note, closing(Memory()) as memory:
             for request in wholes(requests):
                 note("request", request)
                 route = request.route if route is None else route

@@ -1,41 +1,139 @@
-"""The one thread on which a node runs its models. Several would fight over the same cores."""
+"""Scheduling a node's model work. Steps that wait together run as one batch, and long prompts go in chunks."""
 
+import atexit
+import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from splitveil.errors import BadInput
+from splitveil.errors import BadInput, SplitveilError
+from splitveil.fast.runner import Runner, covers
 from splitveil.memory import Memory
 from splitveil.stack import Stack
+
+DEFAULT_CACHE_BYTES = 4 << 30
+CHUNK_ALONE, CHUNK_SHARED = 1024, 256
+# The rest of the last batch is waited for this share of its time, since a batch apart reads the weights again.
+PATIENCE = 0.5
 
 Result = TypeVar("Result")
 
 
+@dataclass(eq=False)
+class _Job:
+    route: tuple[Stack, int, int | None]
+    memory: Memory
+    inputs: Tensor  # what is still to be run
+    outputs: list[Tensor] = field(default_factory=list)
+    result: Future[Tensor] = field(default_factory=Future)
+
+
 class Engine:
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "engine")
+    def __init__(self, cache_bytes: int = DEFAULT_CACHE_BYTES) -> None:
+        self._cache_bytes = cache_bytes
+        self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()
+        self._aside = ThreadPoolExecutor(1, "aside")
+        self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)  # A thread still inside PyTorch at exit aborts the process.
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._arrivals.put(None)
+        self._thread.join()
+        self._aside.shutdown(cancel_futures=True)
 
     def call(self, work: Callable[[], Result]) -> Result:
-        return self._thread.submit(work).result()
+        """Long work, such as a gradient, takes its turn on a thread of its own and so stalls no conversation."""
+        return self._aside.submit(work).result()
+
+    def runner(self, stack: Stack) -> Runner | None:
+        if self not in stack.runners:
+            stack.runners[self] = Runner(stack, self._cache_bytes) if covers(stack) else None
+        return cast(Runner | None, stack.runners[self])
 
     def extend(self, stack: Stack, memory: Memory, inputs: Tensor, enter: int, leave: int | None) -> Tensor:
         """Continue a conversation with tokens [n] or states [n, width].
 
-        Gives the states at `leave` as [n, width] or, if that is None, the last position's logits.
+        Gives the states at `leave` as [n, width] or, if that is None, the last position's logits; on the CPU.
         """
+        self._arrivals.put(job := _Job((stack, enter, leave), memory, inputs))
+        return job.result.result()
 
-        @torch.no_grad()
-        def work() -> Tensor:
-            if leave is None:
-                return stack.logits(inputs[None], enter, memory, last_only=True)[0, -1]
-            if inputs.is_floating_point():
-                return stack.advance(inputs[None], enter, leave, memory)[0]
-            return stack.encode(inputs[None], leave, memory)[0]
+    @torch.no_grad()
+    def _serve(self) -> None:
+        waiting: list[_Job | None] = []
+        expected, patience = set[int](), 0.0
+        while True:
+            waiting = waiting or [self._arrivals.get()]
+            deadline = time.monotonic() + patience
+            with suppress(Empty):
+                while True:
+                    absent = expected - {id(job.memory) for job in waiting if job}
+                    waiting.append(self._arrivals.get(bool(absent), max(deadline - time.monotonic(), 0)))
+            if None in waiting:
+                return
+            began, jobs = time.monotonic(), [job for job in waiting if job]
+            batch = [job for job in jobs if job.route == jobs[0].route]
+            expected = {id(job.memory) for job in batch}
+            self._run(batch)
+            patience = PATIENCE * min(time.monotonic() - began, 0.2)
+            waiting = [job for job in sorted(jobs, key=batch.__contains__) if not job.result.done()]
+            del jobs, batch  # An idle engine must not keep a conversation's cache alive.
 
-        return self.call(work)
+    def _run(self, batch: list[_Job]) -> None:
+        stack, enter, leave = batch[0].route
+        try:
+            runner = self.runner(stack)
+            chunks = _chunks([job for job in batch if runner is None or _reserved(runner, job)])
+            work = [(job.memory, inputs) for job, inputs in chunks]
+            if runner and work:
+                outputs = runner.run(work, enter, leave)
+            else:
+                outputs = [_run_alone(stack, memory, inputs, enter, leave) for memory, inputs in work]
+        except Exception as error:  # It belongs to the callers, and the engine goes on.
+            for job in batch:
+                if not job.result.done():
+                    job.result.set_exception(error)
+            return
+        for (job, inputs), output in zip(chunks, outputs, strict=True):
+            job.inputs = job.inputs[len(inputs) :]
+            job.outputs.append(output)
+            if not len(job.inputs):
+                job.result.set_result(output if leave is None else torch.cat(job.outputs))
+
+
+def _reserved(runner: Runner, job: _Job) -> bool:
+    try:
+        runner.pool.reserve(job.memory, len(job.memory) + len(job.inputs))
+    except SplitveilError as error:
+        job.result.set_exception(error)
+    return not job.result.done()
+
+
+def _chunks(jobs: list[_Job]) -> list[tuple[_Job, Tensor]]:
+    """Every single step, and as much of the prompts as keeps the pass short."""
+    room, chunks = CHUNK_ALONE if len(jobs) == 1 else CHUNK_SHARED, []
+    for job in jobs:
+        if size := 1 if len(job.inputs) == 1 else min(len(job.inputs), room):
+            chunks.append((job, job.inputs[:size]))
+            room -= size * (len(job.inputs) > 1)
+    return chunks
+
+
+def _run_alone(stack: Stack, memory: Memory, inputs: Tensor, enter: int, leave: int | None) -> Tensor:
+    if leave is None:
+        return stack.logits(inputs[None], enter, memory, last_only=True)[0, -1].cpu()
+    if inputs.is_floating_point():
+        return stack.advance(inputs[None], enter, leave, memory)[0].cpu()
+    return stack.encode(inputs[None], leave, memory)[0].cpu()
 
 
 def pick_device(name: str) -> torch.device:

@@ -50,6 +50,11 @@ class Memory:
     def __init__(self) -> None:
         self.key_values = KeyValues()
         self._inputs: Tensor | None = None
+        self.closed = False
+
+    def close(self) -> None:
+        """Its cache may now be given to another conversation."""
+        self.key_values, self._inputs, self.closed = KeyValues(), None, True
 
     def __len__(self) -> int:
         return self.key_values.length

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -49,6 +50,7 @@ class Stack:
         self.vocabulary = len(self.embeddings)
         self.device, self.dtype = self.embeddings.device, self.embeddings.dtype
         self.layers = _find_layers(model, self.depth)
+        self.runners: WeakKeyDictionary[object, object] = WeakKeyDictionary()  # by engine; they die with the stack
         self._layers_return_tuples = False
         for index, layer in enumerate(self.layers):
             layer.forward = partial(self._gate, index, layer.forward)
@@ -60,7 +62,11 @@ class Stack:
         return self._run(tokens, 0, leave, memory)
 
     def advance(self, states: Tensor, enter: int, leave: int, memory: Memory | None = None) -> Tensor:
-        return states if enter == leave else self._run(states, enter, leave, memory)
+        if enter < leave:
+            return self._run(states, enter, leave, memory)
+        if memory is not None:
+            memory.key_values.length += states.shape[1]
+        return states
 
     def logits(self, states: Tensor, enter: int, memory: Memory | None = None, last_only: bool = False) -> Tensor:
         final = self.advance(states, enter, self.depth, memory)

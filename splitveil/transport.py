@@ -19,6 +19,7 @@ _HANDSHAKE_CAUSES = {
     "hostname verification": "its certificate is for another host name",
     "peer name": "its certificate is for another host name",
     "certificate_verify_failed": "its certificate is not from the authority that this home trusts",
+    "bad_signature": "its certificate is not from the authority that this home trusts",
     "connection refused": "it is down (connection refused)",
     "resolving": "its host name is unknown",
     "unknown_ca": "it does not accept this client's certificate",

@@ -32,13 +32,12 @@ class Client:
         address: str,
         device: str = "auto",
         plugins: Sequence[str] = (),
-        engine: Engine | None = None,
         progress: Progress = silent,
     ) -> None:
         self.folder, self._plugins = Path(folder), plugins
         self.scheme("plain")  # A plugin that cannot load is reported now.
         self.remote = Remote(address, client_identity(self.folder / "tls"))
-        self.shared = Shared(self.remote, self.folder / "shares", engine or Engine(), pick_device(device), progress)
+        self.shared = Shared(self.remote, self.folder / "shares", Engine(), pick_device(device), progress)
         self.keyring = Keyring(
             self.folder / "keys", self.shared.offer.model, self.shared.split, str(self.shared.device)
         )
@@ -54,6 +53,7 @@ class Client:
     def close(self) -> None:
         self.remote.close()
         self._ledger.close()
+        self.shared.engine.close()
 
     def scheme(self, name: str) -> Scheme:
         return find_scheme(name, self._plugins)

@@ -6,8 +6,10 @@ from os.path import commonprefix
 from pathlib import Path
 
 from tokenizers.decoders import DecodeStream
+from torch import Tensor
 
 from splitveil.chat import Message, Rendering
+from splitveil.codec import DTYPES
 from splitveil.errors import BadInput, Fault
 from splitveil.v1.provider_pb2 import Sampling
 from user_node.draws import Draws
@@ -62,6 +64,7 @@ class Conversation:
 
     def close(self) -> None:
         self._broken = True
+        self._encoder.close()
         if self._line:
             self._line.close()
 
@@ -157,12 +160,17 @@ class Conversation:
         while len(tokens) <= self._limit and len(tokens) - len(prompt) < self._settings.max_new_tokens:
             start = self._encoder.position(kept) if kept else 0
             record = partial(self._ledger.add_request, self._id, len(self.turns), start, tokens[kept:])
-            token = self._line.next_token(start, self._encoder.encode(tokens, kept), self._sampling, record)
+            token = self._line.next_token(
+                start, self._narrowed(self._encoder.encode(tokens, kept)), self._sampling, record
+            )
             self._cached, kept = list(tokens), len(tokens)
             if token in self._shared.offer.stop_tokens:
                 return
             tokens.append(token)
             yield token
+
+    def _narrowed(self, states: Tensor) -> Tensor:
+        return states.to(DTYPES[self._settings.wire]) if self._settings.wire else states
 
     def _close_turn(
         self,

@@ -23,6 +23,9 @@ class Encoder:
         self._prefix = list(prefix)
         self._memory = Memory()
 
+    def close(self) -> None:
+        self._memory.close()
+
     def position(self, index: int) -> int:
         """Where the conversation's token number `index` lies on the wire."""
         return len(self._prefix) + index

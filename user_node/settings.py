@@ -20,6 +20,7 @@ class ConversationSettings(BaseModel):
     max_new_tokens: int = Field(default=128, ge=1)
     temperature: float = Field(default=0, ge=0, le=100)
     top_p: float = Field(default=1, ge=1e-6, le=1)
+    wire: Literal["bfloat16", "float16"] | None = None  # None sends states in the model's own dtype
     seed: int | None = None
     index: int = 0  # the place in its run, which picks its stream under the seed
     name: str = "chat"

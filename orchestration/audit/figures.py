@@ -92,7 +92,9 @@ def _breakdown(scored: Sequence[Scored], result: Examination) -> list[dict[str, 
     groups: dict[str, tuple[dict[str, Any], list[Scored]]] = {}
     for each in scored:
         entry = each.truth.entry
-        settings = entry.settings.model_dump(mode="json", include={"policy", "temperature", "top_p", "max_new_tokens"})
+        settings = entry.settings.model_dump(
+            mode="json", include={"policy", "temperature", "top_p", "wire", "max_new_tokens"}
+        )
         about = {
             "key": entry.key,
             "run": entry.settings.run,

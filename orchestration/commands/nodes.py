@@ -25,6 +25,7 @@ from orchestration.terminal import show
 from splitveil.certificates import Authority
 from splitveil.files import read_text
 
+CacheMib = Annotated[int | None, Option(min=1, help="The provider's cache, in MiB.", show_default="4096")]
 Tied = Annotated[bool, Option(hidden=True)]
 
 
@@ -35,10 +36,12 @@ def up(
     device: Device = None,
     dtype: Dtype = None,
     port: Port = None,
+    cache_mib: CacheMib = None,
     plugins: Plugins = None,
 ) -> None:
     """Start both nodes, as separate processes."""
-    processes.start(Home(home), node_options(model, split, device, dtype, port, plugins))
+    options = node_options(model, split, device, dtype, port, plugins)
+    processes.start(Home(home), options.model_copy(update={"cache_mib": cache_mib}))
     status(home)
 
 
@@ -75,6 +78,7 @@ def provider(
     device: Device = None,
     dtype: Dtype = None,
     port: Port = None,
+    cache_mib: CacheMib = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     name: Annotated[list[str] | None, Option(help="A host name or address by which users reach it.")] = None,
     tied: Tied = False,
@@ -82,7 +86,9 @@ def provider(
     """Run the provider in the foreground."""
     if tied:
         foreground.stop_with_parent()
-    foreground.run_provider(Home(home), node_options(model, split, device, dtype, port, None), host, name or [])
+    options = node_options(model, split, device, dtype, port, None).model_copy(update={"cache_mib": cache_mib})
+    foreground.run_provider(Home(home), options, host, name or [])
+    foreground.leave()
 
 
 def user(
@@ -98,6 +104,7 @@ def user(
     if tied:
         foreground.stop_with_parent()
     foreground.run_user(Home(home), provider, NodeOptions(device=device, plugins=located(plugins)), port, patient)
+    foreground.leave()
 
 
 def issue(

@@ -24,6 +24,7 @@ from user_node.training import Trainer
 TAG_LENGTH = 10
 LOCAL_STEPS = 60
 LOCAL_SHARE = 0.5
+SHORT_ROW, FULL_ROW_EVERY = 96, 4
 ANCHOR = ANCHOR2 = 0.0
 UNTAGGED_LENGTH = 48
 INVERTER_TOKENS = 16_000
@@ -66,6 +67,9 @@ class TagTrainer(Trainer):
         loss = loss + (ANCHOR if local else ANCHOR2) * _distance(states[:, TAG_LENGTH + 1 :], plain[:, 1:])
         if local:
             return loss
+        # The provider's gradient is the costly part, so most steps ask for it on the opening of the row alone.
+        length = recipe.length if step % FULL_ROW_EVERY == 0 else min(SHORT_ROW, recipe.length)
+        states, plain, rows = states[:, : TAG_LENGTH + length], plain[:, :length], rows[:, : length + 1]
         if recipe.target == "labels":
             return loss + self.remote.loss(states, split, pad(rows[:, 1:], (TAG_LENGTH, 0), value=-1))
         choices, logprobs = self.remote.predict(plain, split, SOFT_CHOICES)
