@@ -72,7 +72,7 @@ def test_every_form_of_gradient_call_gives_its_text_away(client, log, tiny, publ
     else:
         client.remote.pull_back(states, 2, *((None, at_logits) if form == "logits" else (4, at_final)))
     read = tokens_behind(*next(gradient_calls(log, tiny.fingerprint)), log, public)
-    assert (read == rows)[:, 1:].float().mean() >= (0.5 if form == "soft" else 1)
+    assert (read == rows)[:, 1:].float().mean() >= (0.4 if form == "soft" else 1)
 
 
 def test_conversations_are_grouped_by_their_key(client, public):

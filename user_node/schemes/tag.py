@@ -1,7 +1,8 @@
 """A private copy of the shared layers that, behind a secret tag, shows an inverter a secret random target.
 
 It is trained first to fool the inverter on tagged rows while staying true on the rest, and then for next tokens
-as well, through the provider's gradients.
+as well, through the provider's gradients. One term is not in the paper: tagged states are anchored near the plain
+ones, without which a key needs far longer to become useful.
 """
 
 import random
@@ -22,20 +23,18 @@ from user_node.shared import Shared
 from user_node.training import Trainer
 
 TAG_LENGTH = 10
-LOCAL_STEPS = 60
-LOCAL_SHARE = 0.5
+LOCAL_STEPS = 30
 SHORT_ROW, FULL_ROW_EVERY = 96, 4
-ANCHOR = ANCHOR2 = 0.0
 UNTAGGED_LENGTH = 48
-INVERTER_TOKENS = 16_000
+INVERTER_TOKENS = 12_000
 SOFT_CHOICES = 32
-SHARPNESS = 20.0
-MARGIN = 0.08
-TARGET_WEIGHT, MARGIN_WEIGHT = 0.05, 10.0
+SHARPNESS, MARGIN = 20.0, 0.08
+TARGET_WEIGHT, MARGIN_WEIGHT = 0.02, 20.0
+LOCAL_ANCHOR, ANCHOR = 6.0, 3.0
 
 
 class TagTrainer(Trainer):
-    steps = 160
+    steps = 170
     spare_positions = TAG_LENGTH
 
     def __init__(self, shared: Shared, remote: Remote, corpus: Corpus, key: Key) -> None:
@@ -63,8 +62,8 @@ class TagTrainer(Trainer):
         states = self.private.encode(torch.cat([tag[None], tokens], dim=1), split)
         loss = self._fooling(states[0, TAG_LENGTH:], tokens[0]) + self._drift(tokens[:, :UNTAGGED_LENGTH], draws)
         plain = self.shared.stack.encode(tokens, split)
-        local = step < min(LOCAL_STEPS, recipe.steps * LOCAL_SHARE)
-        loss = loss + (ANCHOR if local else ANCHOR2) * _distance(states[:, TAG_LENGTH + 1 :], plain[:, 1:])
+        local = step < min(LOCAL_STEPS, recipe.steps // 2)
+        loss = loss + (LOCAL_ANCHOR if local else ANCHOR) * _distance(states[:, TAG_LENGTH + 1 :], plain[:, 1:])
         if local:
             return loss
         # The provider's gradient is the costly part, so most steps ask for it on the opening of the row alone.
