@@ -21,7 +21,7 @@ _QUIET_LIBRARIES = {
 
 
 def build() -> Typer:
-    from orchestration.commands import judge, nodes, talk
+    from orchestration.commands import judge, nodes, speed, talk
 
     app = Typer(
         help="Run a provider's language model without handing over your text, and see how well that worked.",
@@ -31,7 +31,7 @@ def build() -> Typer:
         rich_markup_mode=None,
     )
     everyday = judge.demo, nodes.up, nodes.down, nodes.status, talk.run, talk.chat, talk.preview, talk.train
-    for command in (*everyday, judge.audit, judge.evaluate, nodes.provider, nodes.user, nodes.issue):
+    for command in (*everyday, judge.audit, judge.evaluate, speed.bench, nodes.provider, nodes.user, nodes.issue):
         app.command()(command)
     app.add_typer(judge.log, name="log")
     app.add_typer(judge.measure, name="measure")

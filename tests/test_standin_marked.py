@@ -191,3 +191,13 @@ def test_beside_an_account_number_only_pieces_of_it_are_flagged() -> None:
     account = chat.stand_in("441799203155")
     assert chat.flags("Allow 5 working days.") == []
     assert chat.flags(f"It starts with {account[:3]}.")
+
+
+def test_a_reply_cut_inside_a_stand_in_is_flagged():
+    step = StandIns(Policy(base="marked"), Draws(b"key"))
+    stand_in = step.hide(parse_marks("<secret>ana@clinic.org</secret>")).text
+    for reply, flagged in ((stand_in[:-4], True), (stand_in, False)):
+        restorer = step.restorer()
+        restorer.feed(f"Write to {reply}")
+        restorer.finish()
+        assert bool(restorer.warnings()) == flagged

@@ -1,5 +1,6 @@
 """One Llama-shaped layer over a flat batch of positions, with its projections fused."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +16,13 @@ Attend = Callable[[Tensor, Tensor], Tensor]
 
 
 def project(inputs: Tensor, weight: Tensor) -> Tensor:
-    if 1 < len(inputs) <= FEW_ROWS and inputs.is_cpu:
+    if len(inputs) > FEW_ROWS or not inputs.is_cpu:
+        return linear(inputs, weight)
+    if len(inputs) > 1:
         return (weight @ inputs.T).T.contiguous()
-    return linear(inputs, weight)
+    # One product with a vector may leave cores idle, while a batch of them is spread over all.
+    parts = math.gcd(len(weight), torch.get_num_threads())
+    return torch.bmm(inputs.expand(parts, 1, -1), weight.unflatten(0, (parts, -1)).mT).view(1, -1)
 
 
 def normalise(states: Tensor, norm: tuple[Tensor, float]) -> Tensor:

@@ -1,6 +1,7 @@
 """Putting the real values back into a streamed reply."""
 
 import re
+from collections.abc import Collection
 
 from user_node.standin.derived import Figures
 from user_node.standin.spelling import joined
@@ -9,12 +10,14 @@ from user_node.text import Restorer
 
 # No word or number goes on across these, so the text up to one can be judged.
 _UP_TO_LAST_BREAK = re.compile(r".*[\s，。、！？]", re.DOTALL)
+_LONGEST_STAND_IN = 80
 _LIST_MARKER_BEFORE = re.compile(r"(?:\A|\n) {0,4}\Z")
 _LIST_MARKER_AFTER = re.compile(r"[.)] ")
 
 
 class StandInRestorer(Restorer):
-    def __init__(self, vault: Vault, figures: Figures) -> None:
+    def __init__(self, vault: Vault, figures: Figures, stand_ins: Collection[str]) -> None:
+        self._stand_ins = stand_ins
         self._vault = vault
         self._figures = figures
         self._reply = ""
@@ -36,6 +39,8 @@ class StandInRestorer(Restorer):
         left = [
             f"{n} in the reply was left as it is, but may be a stand-in for a hidden number" for n in self._ambiguous
         ]
+        if self._ends_inside_a_stand_in():
+            left.append("the reply ends in what may be part of a stand-in, which could not be restored")
         return left + self._figures.flags("".join(self._unrestored))
 
     def _restore(self, end: int, *, more_to_come: bool) -> str:
@@ -53,6 +58,11 @@ class StandInRestorer(Restorer):
         self._unrestored.append(shown[-1])
         self._shown = decided
         return "".join(shown)
+
+    def _ends_inside_a_stand_in(self) -> bool:
+        tail = "".join(self._unrestored)[-_LONGEST_STAND_IN:].casefold()
+        endings = {tail[word.start() :] for word in re.finditer(r"\b\w", tail) if len(tail) - word.start() > 2}
+        return any(each.casefold().startswith(ending) for each in self._stand_ins for ending in endings)
 
     def _may_number_a_list(self, start: int, end: int) -> bool:
         return bool(

@@ -24,6 +24,7 @@ class StandIns(TextStep):
         self._watchlist = Watchlist()
         self._figures = Figures()
         self._sent_as_written = ""
+        self._stand_ins: set[str] = set()
 
     def hide(self, message: Marked) -> Outgoing:
         work = Hiding(message, self._vault.copy(), self._watchlist.copy())
@@ -37,10 +38,11 @@ class StandIns(TextStep):
         # Nothing is kept until here, so a message that is refused leaves no trace.
         self._figures = self._figures.after(outgoing, unswapped)
         self._vault, self._watchlist, self._sent_as_written = work.vault, work.watchlist, sent_as_written
+        self._stand_ins |= {outgoing.text[slice(*swap.sent)] for swap in outgoing.swaps}
         return outgoing
 
     def restorer(self) -> Restorer:
-        return StandInRestorer(self._vault, self._figures)
+        return StandInRestorer(self._vault, self._figures, self._stand_ins)
 
 
 def _date_offset(draws: Draws, *, strict: bool) -> timedelta:

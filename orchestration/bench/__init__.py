@@ -1,0 +1,1 @@
+"""Speed of the split over TLS, beside the unsplit model."""

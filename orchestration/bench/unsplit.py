@@ -1,0 +1,65 @@
+"""The baselines. They run in a process of their own, with no setting of ours."""
+
+import resource
+import time
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from orchestration.bench.cases import Case, Timed, make_cases
+from provider_node.model import Model
+from splitveil.chat import Message
+
+
+@cache
+def _loaded(source: str, device: str, dtype: str) -> tuple[Model, Any]:
+    """Our view of the model, for its tokenizer and limits, and the model as transformers loads it."""
+    ours = Model.load(source, "cpu", dtype)
+    stock: Any = AutoModelForCausalLM.from_pretrained(source, dtype=ours.stack.dtype)
+    ours.stack.model.to("meta")
+    return ours, stock.to(device)
+
+
+def prepare(model: tuple[str, str, str], counts: Sequence[int], new_tokens: int) -> tuple[list[Case], dict[str, Any]]:
+    ours, stock = _loaded(*model)
+    size = sum(weight.nbytes for weight in stock.parameters())
+    # A buffer far larger than any processor's cache stands for the weights, and spares a second copy of them.
+    buffer, times = torch.ones(min(size, 1 << 29) // 4, device=stock.device), []
+    for _ in range(10):
+        start = time.perf_counter()
+        buffer.sum().item()
+        times.append(time.perf_counter() - start)
+    about = {"threads": torch.get_num_threads(), "floor_ms": 1000 * min(times) * size / buffer.nbytes}
+    return make_cases(ours.chat, ours.stack.context, counts, new_tokens), about
+
+
+def generate(model: tuple[str, str, str], case: Case) -> tuple[Timed, float]:
+    """One ready-made batch, and this process's peak memory in MiB."""
+    (ours, stock), times = _loaded(*model), list[float]()
+    stop = ours.chat.tokenizer.eos_token_id
+
+    def note_time(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        scores[0, 0].item()  # Waits for a GPU.
+        times.append(time.perf_counter() - start)
+        return scores
+
+    start = time.perf_counter()
+    rows = [ours.chat.render([Message("user", prompt)]).tokens for prompt in case.prompts]
+    longest = max(map(len, rows))
+    padded = torch.tensor([[-1] * (longest - len(row)) + row for row in rows], device=stock.device)
+    made = stock.generate(
+        input_ids=padded.clamp_min(0),
+        attention_mask=(padded >= 0).long(),
+        max_new_tokens=case.new_tokens,
+        do_sample=False,
+        pad_token_id=stop,
+        logits_processor=[note_time],
+    )[:, longest:].tolist()
+    seconds = time.perf_counter() - start
+    replies = [row[: row.index(stop)] if stop in row else row for row in made]
+    texts = [ours.chat.decode(reply, skip_special=True) for reply in replies]
+    timed = Timed(seconds, sum(map(len, replies)), [times[: len(reply)] for reply in replies], texts)
+    return timed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
