@@ -11,25 +11,29 @@ from orchestration.terminal import err, note, progress_bars, show
 from splitveil.errors import BadInput
 from splitveil.v1.user_pb2 import ChatReply
 from user_node.marks import parse_marks
-from user_node.settings import ConversationSettings, TrainingSettings
+from user_node.settings import DEFAULT_LENGTH, ConversationSettings, TrainingSettings
 
 OPEN_AT_ONCE = 8
+LONGEST_UNASKED, SPARE_TOKENS = 1024, 16
 
 
 def new_run() -> str:
     return datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%f")[:-3]
 
 
-def ensure_keys(session: Session, schemes: Sequence[str], settings: TrainingSettings | None = None) -> None:
+def ensure_keys(session: Session, schemes: Sequence[str], tokens: int) -> None:
+    """A missing key is trained for conversations of about so many tokens, within reason."""
     for scheme in session.untrained(schemes):
+        length = min(tokens, LONGEST_UNASKED, session.status().provider.context - SPARE_TOKENS)
+        settings = TrainingSettings(length=length if length > DEFAULT_LENGTH else None)
         with progress_bars() as progress:
-            summary = session.train(scheme, settings or TrainingSettings(), progress)
+            summary = session.train(scheme, settings, progress)
         note(f"Trained {summary}.")
 
 
 def play(session: Session, script: Sequence[Scripted]) -> None:
     """Conversations take turns in a fixed order, so that a run with a seed leaves the same log again."""
-    ensure_keys(session, sorted({settings.scheme for settings, _ in script}))
+    ensure_keys(session, sorted({settings.scheme for settings, _ in script}), max(map(_likely_tokens, script)))
     for first in range(0, len(script), OPEN_AT_ONCE):
         group = script[first : first + OPEN_AT_ONCE]
         with ExitStack() as stack:
@@ -43,7 +47,7 @@ def play(session: Session, script: Sequence[Scripted]) -> None:
 
 
 def converse(session: Session, settings: ConversationSettings) -> None:
-    ensure_keys(session, [settings.scheme])
+    ensure_keys(session, [settings.scheme], 4 * settings.max_new_tokens)
     if "standin" in settings.scheme.split("+"):
         note("Mark what must be hidden as <secret>…</secret>; other names and numbers are hidden as best they can be.")
         note("The provider can read all the words around them, diagnoses included.")
@@ -63,6 +67,12 @@ def converse(session: Session, settings: ConversationSettings) -> None:
             else:
                 for kind, real, sent in dict.fromkeys((swap.kind, swap.real, swap.sent) for swap in done.swaps):
                     note(f"  swapped {kind}: {real} → {sent}", "dim")
+
+
+def _likely_tokens(scripted: Scripted) -> int:
+    settings, turns = scripted
+    written = len("".join([settings.system or "", *turns])) // 3
+    return written + len(turns) * (settings.max_new_tokens + SPARE_TOKENS) + 2 * SPARE_TOKENS
 
 
 def _ask() -> str | None:

@@ -75,7 +75,7 @@ def _refuse_contradictions(home: Home, options: NodeOptions) -> None:
     for name, wanted in options.model_dump(exclude={"plugins"}, exclude_none=True).items():
         found = getattr(record.options, name)
         if name == "device":
-            wanted = found if wanted == "auto" else wanted.partition(":")[0]
+            wanted = found if wanted in ("auto", "spread") else wanted.partition(":")[0]
         if found not in (None, wanted) and not (name == "model" and record is user and Path(wanted).name == found):
             raise BadInput(f"the nodes are running with --{name} {found}, not {wanted}; run `splitveil down` first")
     if user and (missing := set(options.plugins) - set(user.options.plugins)):

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from splitveil.chat import ChatFormat
 from splitveil.codec import DTYPES, PROTOCOL, dtype_name
-from splitveil.engine import pick_device
+from splitveil.engine import SPREAD, pick_device
 from splitveil.errors import BadInput, first_line
 from splitveil.memory import Memory
 from splitveil.share import assemble, config_from_json, shared_tensors
@@ -24,7 +24,7 @@ MAX_POSITIONS = 4096
 MAX_TOP = 256
 
 
-@dataclass
+@dataclass(eq=False)
 class Model:
     source: str
     stack: Stack
@@ -34,16 +34,20 @@ class Model:
     def load(cls, source: str, device: str = "auto", dtype: str = "float32") -> "Model":
         if dtype not in DTYPES or not DTYPES[dtype].is_floating_point:
             raise BadInput("the dtype must be float32, bfloat16 or float16")
-        place = pick_device(device)
+        place, spread = pick_device(device), {"device_map": "auto"} if device == SPREAD else {}
         try:
             tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-            model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=DTYPES[dtype], trust_remote_code=False)
+            model: Any = AutoModelForCausalLM.from_pretrained(
+                source, dtype=DTYPES[dtype], trust_remote_code=False, **spread
+            )
         except Exception as error:
             known = (
                 "is not a causal model's folder" if Path(source).is_dir() else "is no folder, and no model on the hub"
             )
             raise BadInput(f"cannot load the model: {source} {known} ({first_line(error)[:160]})") from None
-        return cls(source, Stack(model.to(place)), ChatFormat(tokenizer))
+        if any(weight.is_meta for weight in model.parameters()):
+            raise BadInput(f"{source} does not fit in this machine's devices")
+        return cls(source, Stack(model if spread else model.to(place)), ChatFormat(tokenizer))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -76,6 +80,7 @@ class Model:
             context=stack.context,
             max_positions=MAX_POSITIONS,
             max_top=MAX_TOP,
+            share_version=int.from_bytes(hashlib.sha256(b"".join(self._texts.values())).digest()[:8]),
         )
 
     def share(self, split: int) -> dict[wire.ShareReply.Part.ValueType, bytes]:

@@ -18,6 +18,7 @@ from splitveil.fast.runner import Runner, covers
 from splitveil.memory import Memory
 from splitveil.stack import Stack
 
+SPREAD = "spread"  # over all devices, by accelerate's device map
 DEFAULT_CACHE_BYTES = 4 << 30
 CHUNK_ALONE, CHUNK_SHARED = 1024, 256
 # The rest of the last batch is waited for this share of its time, since a batch apart reads the weights again.
@@ -137,7 +138,7 @@ def _run_alone(stack: Stack, memory: Memory, inputs: Tensor, enter: int, leave: 
 
 
 def pick_device(name: str) -> torch.device:
-    if name == "auto":
+    if name in ("auto", SPREAD):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         return torch.zeros(1, device=name).device

@@ -139,3 +139,13 @@ def test_sixteen_bit_states_halve_the_wire(client, log):
     client.conversation(scheme="plain", max_new_tokens=2, wire="bfloat16").say("Hello")
     sent = [record.message() for record in log if (record.call.method, record.direction) == ("Converse", "request")]
     assert {(request.states.dtype, len(request.states.chunks[0])) for request in sent[1:]} == {("bfloat16", 2 * WIDTH)}
+
+
+def test_a_model_under_a_device_map_replies_as_it_does_unsplit(tiny_folder):
+    with scratch_pair(Model.load(tiny_folder, "spread"), 2) as client:
+        assert interleaved_replies(client, TALKS, 6) == unsplit_replies(tiny_folder, TALKS, 6)
+
+
+def test_a_new_chat_template_on_the_same_weights_is_shared_afresh(tiny, tmp_path):
+    before, after = tiny.describe(2), Model.load(save_model(tmp_path, "llama", REWRITING_TEMPLATE), "cpu").describe(2)
+    assert before.model == after.model and before.share_version != after.share_version

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from user_node.standin.policy import Policy
 
 DEFAULT_SCHEME = "standin"
+DEFAULT_LENGTH = 256  # tokens of a conversation that a key holds for
 
 
 class ConversationSettings(BaseModel):

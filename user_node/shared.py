@@ -34,7 +34,7 @@ class Shared:
     def __init__(self, remote: Remote, shares: Path, engine: Engine, device: torch.device, progress: Progress = silent):
         self.offer, self.engine, self.device = remote.offer, engine, device
         self.split = self.offer.split
-        folder = shares / f"{self.offer.model[:16]}-{self.split}"
+        folder = shares / f"{self.offer.model[:16]}-{self.split}-{self.offer.share_version:x}"
         if not all((folder / name).exists() for name in _FILES.values()):
             _download(remote, folder, progress)
         try:

@@ -13,7 +13,7 @@ from splitveil.errors import BadInput, Fault
 from splitveil.progress import Progress
 from user_node.keys import Key, Keyring, Recipe
 from user_node.remote import Remote
-from user_node.settings import TrainingSettings
+from user_node.settings import DEFAULT_LENGTH, TrainingSettings
 from user_node.shared import Shared
 
 CHECKPOINT_SECONDS = 30
@@ -24,7 +24,7 @@ class Trainer(ABC):
     """A scheme's way of making a key. `corpus` is public: the provider can read whatever is trained on."""
 
     steps = 100
-    length = 256
+    length = DEFAULT_LENGTH
     learning_rate = 1e-3
     spare_positions = 0  # those that its encoder adds to a conversation
 

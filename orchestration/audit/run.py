@@ -84,7 +84,9 @@ def _assemble(result: Examination, budget: str, attacks: Sequence[Attack], plugi
     void = [f"the control that {control['control']} failed" for control in result.controls if not control["passed"]]
     void += [f"the {name} attack did not finish, as {reason}" for name, reason in result.findings.crashed.items()]
     if result.missing_turns:
-        void.append(f"{result.missing_turns} turns in the ledger are missing from the log")
+        void.append(
+            f"{result.missing_turns} turns in the ledger are missing from the log (a new log needs a new ledger)"
+        )
     by_scheme: dict[str, list[Scored]] = {}
     for each in result.scored:
         by_scheme.setdefault(each.truth.entry.settings.scheme, []).append(each)

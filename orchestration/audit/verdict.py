@@ -40,6 +40,11 @@ def in_words(figures: Figures) -> list[str]:
                 f"guess, though this sample leaves room for up to {figure['high']:.0%}."
             )
     if figures["proved"]:
+        marked = [secret["recovered"] for secret in figures["each_secret"] if secret["kind"] == "marked"]
+        if figures["secrets"].get("beats_blind") and len(marked) < figures["secrets"]["count"]:
+            sentences.append(
+                f"Of the {len(marked)} marked secrets it recovered {sum(marked)}; the others were only watched."
+            )
         sentences.append(f"Proved: {figures['proved']}. The words around it are readable, diagnoses included.")
     if figures["imitation_shortfall"]:
         state = "Inconclusive" if figures["verdict"] == "inconclusive" else "It may leak more"

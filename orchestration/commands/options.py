@@ -12,7 +12,9 @@ DEFAULT_HOME = Path(".splitveil")
 HomePath = Annotated[Path, Option("--home", help="The folder that holds user/ and provider/.")]
 ModelName = Annotated[str | None, Option("--model", help="A hub name or a folder.", show_default=DEFAULT_MODEL)]
 Split = Annotated[int | None, Option("--split", help="How many first layers the user holds.", show_default="4")]
-Device = Annotated[str | None, Option("--device", help="cpu, cuda, cuda:1 ...", show_default="cuda if there is one")]
+Device = Annotated[
+    str | None, Option("--device", help="cpu, cuda, cuda:1, or spread over all.", show_default="cuda if there is one")
+]
 Dtype = Annotated[str | None, Option("--dtype", help="float32, bfloat16 or float16.", show_default="float32")]
 Port = Annotated[int | None, Option("--port", min=0, max=65535, help="The provider's port.", show_default="any free")]
 Plugins = Annotated[list[str] | None, Option("--plugin", help="A Python file or module with schemes or attacks.")]

@@ -1,6 +1,7 @@
 """Next-token loss under a scheme beside plain, on the tokens that both send unchanged."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from user_node.marks import parse_marks
 from user_node.scheme import Scheme
 from user_node.standin.policy import Policy
 
-PIECE_TOKENS = 256
+PIECE_TOKENS, LONGEST_PIECE = 256, 1024
 
 Predictions = dict[tuple[int, int, int], tuple[float, int]]
 """By message, offset in the real text and token: the loss, and the token that the model expected."""
@@ -37,7 +38,7 @@ def compare_loss(
     pieces = [piece for document in documents for piece in _pieces(document, model, limit if key else PIECE_TOKENS)]
     rows = []
     for piece in tracked(pieces, f"Measuring {scheme.name} beside plain", progress):
-        plain = _predict(piece, client.scheme("plain"), policy, None, client, model, limit)
+        plain = _predict_plain(tuple(piece), client, model)
         own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, client, model, limit)
         if pairs := [(own[at][0], plain[at][0], own[at][1] == plain[at][1], 1) for at in plain if at in own]:
             rows.append(np.sum(pairs, axis=0))
@@ -64,6 +65,11 @@ def _pieces(document: Sequence[Message], model: Model, length: int) -> Iterator[
     yield piece
 
 
+@lru_cache(16)  # An audit compares each of its schemes with plain on the same text.
+def _predict_plain(messages: tuple[Message, ...], client: Client, model: Model) -> Predictions:
+    return _predict(messages, client.scheme("plain"), Policy(), None, client, model, LONGEST_PIECE)
+
+
 @torch.no_grad()
 def _predict(
     messages: Sequence[Message],
@@ -78,7 +84,7 @@ def _predict(
     step, encoder = scheme.start_text_step(policy, draws), scheme.start_encoder(client.shared, key, draws)
     hidden = [step.hide(parse_marks(message.content)) for message in messages]
     rendering = model.chat.render([Message(each.role, out.text) for each, out in zip(messages, hidden, strict=True)])
-    tokens = rendering.tokens[: min(limit, model.stack.context - encoder.position(0), 4 * PIECE_TOKENS)]
+    tokens = rendering.tokens[: min(limit, model.stack.context - encoder.position(0), LONGEST_PIECE)]
     logits = model.stack.logits(encoder.encode(tokens, 0)[None], encoder.layer)[0]
     before = logits[[encoder.position(index) for index in range(len(tokens) - 1)]].cpu()
     losses = torch.nn.functional.cross_entropy(before, torch.tensor(tokens[1:], dtype=torch.long), reduction="none")

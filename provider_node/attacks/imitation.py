@@ -24,12 +24,12 @@ def _fit(case: Case, centred: bool, public_share: float) -> Inverter:
 def imitate(case: Case) -> list[Tensor]:
     if not case.imitations:
         raise NotApplicable("the scheme is unknown, so no encoder was made to imitate it")
-    readings = []
+    projections = []
     for public_share in (0.0, 0.3):
-        readings.append(list(map(_fit(case, False, public_share).read, case.states())))
+        projections.append(list(map(_fit(case, False, public_share).project, case.states())))
         centred = _fit(case, True, public_share)
-        readings += [list(map(centred.read, states)) for states in centrings(case.states())]
-    return case.best(readings)
+        projections += [list(map(centred.project, states)) for states in centrings(case.states())]
+    return case.best(projections)
 
 
 IMITATION = Attack("imitation", imitate, "An inverter fitted to encoders made by the user's method, with fresh keys")

@@ -23,13 +23,12 @@ def adapt(case: Case) -> list[Tensor]:
     if not given.any():
         raise NotApplicable("the model has no chat template, and no reply was fed back")
     inverter, prior = public.inverter(case.enter, "centred"), public.statistics(case.enter)["centred"]
-    versions = (torch.cat(states) for states in centrings(case.states()))
-    states = max(versions, key=lambda each: int((inverter.read(each[given]) == known[given]).sum()))
+    states = torch.cat(max(centrings(case.states()), key=lambda each: case.merit(list(map(inverter.project, each)))))
     tokens, used = known, given
     for _ in range(ROUNDS):
         own = moments(public.codes, states[used], tokens[used])
         inverter = Inverter.solve(public.codes, own.lerp(prior, PRIOR_TOKENS / (PRIOR_TOKENS + int(used.sum()))))
-        tokens = known.where(given, inverter.read(states))
+        tokens = known.masked_scatter(~given, inverter.read(states[~given]))
         sureness = cosine_similarity(inverter.project(states), public.codes[tokens], dim=-1).cpu()
         used = given | (sureness > sureness.quantile(0.3))
     return list(tokens.split([len(stream) for stream in case.streams]))

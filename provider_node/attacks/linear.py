@@ -9,12 +9,12 @@ from provider_node.evidence.centring import centrings
 
 
 def _raw(case: Case, layers: Iterable[int]) -> list[Tensor]:
-    return case.best(list(map(case.public.inverter(layer).read, case.states(layer))) for layer in layers)
+    return case.best(list(map(case.public.inverter(layer).project, case.states(layer))) for layer in layers)
 
 
 def _centred(case: Case, layers: Iterable[int]) -> list[Tensor]:
     return case.best(
-        list(map(case.public.inverter(layer, "centred").read, states))
+        list(map(case.public.inverter(layer, "centred").project, states))
         for layer in layers
         for states in centrings(case.states(layer))
     )

@@ -21,7 +21,8 @@ def nearest(case: Case) -> list[Tensor]:
     sent = embeddings_sent(case)
     # A shift that is the same for every token should not count as hiding.
     shifted = [states - states.mean(0) + case.public.statistics(0)["mean"] for states in sent]
-    return case.best([nearest_tokens(case.public, states) for states in version] for version in (sent, shifted))
+    readings = ([nearest_tokens(case.public, states) for states in version] for version in (sent, shifted))
+    return max(readings, key=lambda reading: int((torch.cat(reading) == torch.cat(case.known)).sum()))
 
 
 NEAREST = Attack("nearest", nearest, "The nearest embedding")

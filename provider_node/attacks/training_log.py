@@ -37,7 +37,7 @@ def fit_to_training(case: Case) -> list[Tensor]:
     if not rows:
         raise NotApplicable("no gradient call in the log was made with this key")
     tokens, prior = torch.cat([tokens for _, tokens in rows]), public.statistics(case.enter)["centred"]
-    readings = []
+    projections = []
     for doubt in (3.0, 1e6):
         means = position_means([states for states, _ in rows], doubt, max(map(len, case.streams)))
         centred = torch.cat([states - means[: len(states)] for states, _ in rows])
@@ -45,8 +45,8 @@ def fit_to_training(case: Case) -> list[Tensor]:
         # The public encoder's data stands in for the tokens that the training text lacks.
         for public_share in (0.02, 0.3):
             inverter = Inverter.solve(public.codes, own.lerp(prior, public_share))
-            readings.append([inverter.read(states - means[: len(states)]) for states in case.states()])
-    return case.best(readings)
+            projections.append([inverter.project(states - means[: len(states)]) for states in case.states()])
+    return case.best(projections)
 
 
 TRAINING_LOG = Attack("training-log", fit_to_training, "An inverter fitted to the gradient calls that trained this key")

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, normalize
 from provider_node.evidence.case import Attack, Case
 from provider_node.evidence.centring import centrings
 from provider_node.evidence.public import Public
-from splitveil.inverter import ROW_LENGTH, nearest
+from splitveil.inverter import ROW_LENGTH
 from splitveil.progress import tracked
 
 ROWS_A_STEP = 8
@@ -53,7 +53,7 @@ def _train(public: Public, layer: int, network: Corrector) -> dict[str, Tensor]:
 
 
 def _reader(public: Public, layer: int) -> Callable[[Tensor], Tensor]:
-    """Reads centred states."""
+    """Projects centred states onto the token codes."""
     with torch.random.fork_rng():
         torch.manual_seed(0)
         network = Corrector(public.codes.shape[1], public.budget.transformer_width).to(public.codes.device)
@@ -62,8 +62,7 @@ def _reader(public: Public, layer: int) -> Callable[[Tensor], Tensor]:
     network.eval()
 
     def read(states: Tensor) -> Tensor:
-        corrected = [network(part[None])[0] for part in inverter.project(states).split(ROW_LENGTH)]
-        return nearest(torch.cat(corrected), public.codes)
+        return torch.cat([network(part[None])[0] for part in inverter.project(states).split(ROW_LENGTH)])
 
     return read
 

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS, Stream
 from provider_node.log import Log
+from splitveil.inverter import nearest
 from splitveil.memory import Memory
 
 PREDICTIONS = 32
 CHUNK = 512
+JUDGED_ON = 256
 
 Guess = Tensor | Sequence[int | Sequence[int]]
 """For each position of a stream, and perhaps the one after it: a token, several tokens, or NO_GUESS."""
@@ -84,10 +87,18 @@ class Case:
             found.append(tokens)
         return found
 
-    def best(self, readings: Iterable[list[Tensor]]) -> list[Tensor]:
-        """Of several readings of all streams, the one that gets most of the known tokens right."""
-        known = torch.cat(self.known)
-        return max(readings, key=lambda reading: int((torch.cat(reading) == known).sum()))
+    def best(self, projections: Iterable[list[Tensor]]) -> list[Tensor]:
+        """Of several inverters' projections of all streams, read the one that does best on the known tokens."""
+        return [nearest(projected, self.public.codes) for projected in max(projections, key=self.merit)]
+
+    def merit(self, projections: list[Tensor]) -> float:
+        """Each known token counts once, since it is the rare ones that tell inverters apart."""
+        places = {token: at for at, token in enumerate(torch.cat(self.known).tolist()) if token != NO_GUESS}
+        if not (tokens := list(places)[:JUDGED_ON]):
+            return 0.0
+        projected, codes = torch.cat(projections)[[places[token] for token in tokens]], self.public.codes
+        right = (nearest(projected, codes) == torch.tensor(tokens)).float().mean()
+        return float(right) + float(cosine_similarity(projected, codes[tokens]).mean()) / 4
 
     def _advance(self, states: Tensor, enter: int, leave: int) -> Tensor:
         memory, stack = Memory(), self.public.stack

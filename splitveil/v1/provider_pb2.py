@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsplitveil/v1/provider.proto\x12\x0csplitveil.v1\"6\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0e\n\x06\x63hunks\x18\x03 \x03(\x0c\"C\n\x05Route\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05\x65nter\x18\x02 \x01(\r\x12\x12\n\x05leave\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_leave\"K\n\x08Sampling\x12\x13\n\x0btemperature\x18\x01 \x01(\x02\x12\x12\n\x05top_p\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x42\x08\n\x06_top_p\"\x11\n\x0f\x44\x65scribeRequest\"\xb3\x02\n\rDescribeReply\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x04 \x01(\r\x12\r\n\x05width\x18\x05 \x01(\r\x12\x12\n\nvocabulary\x18\x06 \x01(\r\x12\r\n\x05\x64type\x18\x07 \x01(\t\x12\x13\n\x0bstop_tokens\x18\x08 \x03(\r\x12\r\n\x05split\x18\t \x01(\r\x12\x12\n\nparameters\x18\n \x01(\x04\x12\x19\n\x11shared_parameters\x18\x0b \x01(\x04\x12\x13\n\x0bhead_shared\x18\x0c \x01(\x08\x12\x11\n\tcacheable\x18\r \x01(\x08\x12\x0f\n\x07\x63ontext\x18\x0e \x01(\r\x12\x15\n\rmax_positions\x18\x0f \x01(\r\x12\x0f\n\x07max_top\x18\x10 \x01(\r\"\x0e\n\x0cShareRequest\"\xbb\x01\n\nShareReply\x12+\n\x04part\x18\x01 \x01(\x0e\x32\x1d.splitveil.v1.ShareReply.Part\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06sha256\x18\x03 \x01(\t\"b\n\x04Part\x12\x14\n\x10PART_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPART_CONFIG\x10\x01\x12\x12\n\x0ePART_TOKENIZER\x10\x02\x12\r\n\tPART_CHAT\x10\x03\x12\x10\n\x0cPART_WEIGHTS\x10\x04\"\xaf\x01\n\x0f\x43onverseRequest\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12\"\n\x05route\x18\x02 \x01(\x0b\x32\x13.splitveil.v1.Route\x12\r\n\x05start\x18\x03 \x01(\r\x12$\n\x06states\x18\x04 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12(\n\x08sampling\x18\x05 \x01(\x0b\x32\x16.splitveil.v1.Sampling\x12\x0b\n\x03top\x18\x06 \x01(\r\"\xb7\x01\n\rConverseReply\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12\x12\n\x05token\x18\x02 \x01(\rH\x00\x88\x01\x01\x12(\n\ntop_tokens\x18\x03 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12*\n\x0ctop_logprobs\x18\x04 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12$\n\x06states\x18\x05 \x01(\x0b\x32\x14.splitveil.v1.TensorB\x08\n\x06_token\"r\n\x0bStepRequest\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12\"\n\x05route\x18\x02 \x01(\x0b\x32\x13.splitveil.v1.Route\x12$\n\x06states\x18\x03 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12\x0b\n\x03top\x18\x04 \x01(\r\"\x95\x01\n\tStepReply\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12(\n\ntop_tokens\x18\x02 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12*\n\x0ctop_logprobs\x18\x03 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12$\n\x06states\x18\x04 \x01(\x0b\x32\x14.splitveil.v1.Tensor\"\xde\x01\n\x0fGradientRequest\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12\"\n\x05route\x18\x02 \x01(\x0b\x32\x13.splitveil.v1.Route\x12$\n\x06states\x18\x03 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12$\n\x06labels\x18\x04 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12%\n\x07weights\x18\x05 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12&\n\x08upstream\x18\x06 \x01(\x0b\x32\x14.splitveil.v1.Tensor\"S\n\rGradientReply\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12&\n\x08gradient\x18\x02 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12\x0c\n\x04loss\x18\x03 \x01(\x01\x32\xeb\x02\n\x08Provider\x12\x46\n\x08\x44\x65scribe\x12\x1d.splitveil.v1.DescribeRequest\x1a\x1b.splitveil.v1.DescribeReply\x12?\n\x05Share\x12\x1a.splitveil.v1.ShareRequest\x1a\x18.splitveil.v1.ShareReply0\x01\x12J\n\x08\x43onverse\x12\x1d.splitveil.v1.ConverseRequest\x1a\x1b.splitveil.v1.ConverseReply(\x01\x30\x01\x12>\n\x04Step\x12\x19.splitveil.v1.StepRequest\x1a\x17.splitveil.v1.StepReply(\x01\x30\x01\x12J\n\x08Gradient\x12\x1d.splitveil.v1.GradientRequest\x1a\x1b.splitveil.v1.GradientReply(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsplitveil/v1/provider.proto\x12\x0csplitveil.v1\"6\n\x06Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x04\x12\x0e\n\x06\x63hunks\x18\x03 \x03(\x0c\"C\n\x05Route\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05\x65nter\x18\x02 \x01(\r\x12\x12\n\x05leave\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_leave\"K\n\x08Sampling\x12\x13\n\x0btemperature\x18\x01 \x01(\x02\x12\x12\n\x05top_p\x18\x02 \x01(\x02H\x00\x88\x01\x01\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x42\x08\n\x06_top_p\"\x11\n\x0f\x44\x65scribeRequest\"\xca\x02\n\rDescribeReply\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\r\n\x05model\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x04 \x01(\r\x12\r\n\x05width\x18\x05 \x01(\r\x12\x12\n\nvocabulary\x18\x06 \x01(\r\x12\r\n\x05\x64type\x18\x07 \x01(\t\x12\x13\n\x0bstop_tokens\x18\x08 \x03(\r\x12\r\n\x05split\x18\t \x01(\r\x12\x12\n\nparameters\x18\n \x01(\x04\x12\x19\n\x11shared_parameters\x18\x0b \x01(\x04\x12\x13\n\x0bhead_shared\x18\x0c \x01(\x08\x12\x11\n\tcacheable\x18\r \x01(\x08\x12\x0f\n\x07\x63ontext\x18\x0e \x01(\r\x12\x15\n\rmax_positions\x18\x0f \x01(\r\x12\x0f\n\x07max_top\x18\x10 \x01(\r\x12\x15\n\rshare_version\x18\x11 \x01(\x06\"\x0e\n\x0cShareRequest\"\xbb\x01\n\nShareReply\x12+\n\x04part\x18\x01 \x01(\x0e\x32\x1d.splitveil.v1.ShareReply.Part\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06sha256\x18\x03 \x01(\t\"b\n\x04Part\x12\x14\n\x10PART_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPART_CONFIG\x10\x01\x12\x12\n\x0ePART_TOKENIZER\x10\x02\x12\r\n\tPART_CHAT\x10\x03\x12\x10\n\x0cPART_WEIGHTS\x10\x04\"\xaf\x01\n\x0f\x43onverseRequest\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12\"\n\x05route\x18\x02 \x01(\x0b\x32\x13.splitveil.v1.Route\x12\r\n\x05start\x18\x03 \x01(\r\x12$\n\x06states\x18\x04 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12(\n\x08sampling\x18\x05 \x01(\x0b\x32\x16.splitveil.v1.Sampling\x12\x0b\n\x03top\x18\x06 \x01(\r\"\xb7\x01\n\rConverseReply\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12\x12\n\x05token\x18\x02 \x01(\rH\x00\x88\x01\x01\x12(\n\ntop_tokens\x18\x03 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12*\n\x0ctop_logprobs\x18\x04 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12$\n\x06states\x18\x05 \x01(\x0b\x32\x14.splitveil.v1.TensorB\x08\n\x06_token\"r\n\x0bStepRequest\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12\"\n\x05route\x18\x02 \x01(\x0b\x32\x13.splitveil.v1.Route\x12$\n\x06states\x18\x03 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12\x0b\n\x03top\x18\x04 \x01(\r\"\x95\x01\n\tStepReply\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12(\n\ntop_tokens\x18\x02 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12*\n\x0ctop_logprobs\x18\x03 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12$\n\x06states\x18\x04 \x01(\x0b\x32\x14.splitveil.v1.Tensor\"\xde\x01\n\x0fGradientRequest\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12\"\n\x05route\x18\x02 \x01(\x0b\x32\x13.splitveil.v1.Route\x12$\n\x06states\x18\x03 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12$\n\x06labels\x18\x04 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12%\n\x07weights\x18\x05 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12&\n\x08upstream\x18\x06 \x01(\x0b\x32\x14.splitveil.v1.Tensor\"S\n\rGradientReply\x12\x0c\n\x04more\x18\x01 \x01(\x08\x12&\n\x08gradient\x18\x02 \x01(\x0b\x32\x14.splitveil.v1.Tensor\x12\x0c\n\x04loss\x18\x03 \x01(\x01\x32\xeb\x02\n\x08Provider\x12\x46\n\x08\x44\x65scribe\x12\x1d.splitveil.v1.DescribeRequest\x1a\x1b.splitveil.v1.DescribeReply\x12?\n\x05Share\x12\x1a.splitveil.v1.ShareRequest\x1a\x18.splitveil.v1.ShareReply0\x01\x12J\n\x08\x43onverse\x12\x1d.splitveil.v1.ConverseRequest\x1a\x1b.splitveil.v1.ConverseReply(\x01\x30\x01\x12>\n\x04Step\x12\x19.splitveil.v1.StepRequest\x1a\x17.splitveil.v1.StepReply(\x01\x30\x01\x12J\n\x08Gradient\x12\x1d.splitveil.v1.GradientRequest\x1a\x1b.splitveil.v1.GradientReply(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,25 +40,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESCRIBEREQUEST']._serialized_start=247
   _globals['_DESCRIBEREQUEST']._serialized_end=264
   _globals['_DESCRIBEREPLY']._serialized_start=267
-  _globals['_DESCRIBEREPLY']._serialized_end=574
-  _globals['_SHAREREQUEST']._serialized_start=576
-  _globals['_SHAREREQUEST']._serialized_end=590
-  _globals['_SHAREREPLY']._serialized_start=593
-  _globals['_SHAREREPLY']._serialized_end=780
-  _globals['_SHAREREPLY_PART']._serialized_start=682
-  _globals['_SHAREREPLY_PART']._serialized_end=780
-  _globals['_CONVERSEREQUEST']._serialized_start=783
-  _globals['_CONVERSEREQUEST']._serialized_end=958
-  _globals['_CONVERSEREPLY']._serialized_start=961
-  _globals['_CONVERSEREPLY']._serialized_end=1144
-  _globals['_STEPREQUEST']._serialized_start=1146
-  _globals['_STEPREQUEST']._serialized_end=1260
-  _globals['_STEPREPLY']._serialized_start=1263
-  _globals['_STEPREPLY']._serialized_end=1412
-  _globals['_GRADIENTREQUEST']._serialized_start=1415
-  _globals['_GRADIENTREQUEST']._serialized_end=1637
-  _globals['_GRADIENTREPLY']._serialized_start=1639
-  _globals['_GRADIENTREPLY']._serialized_end=1722
-  _globals['_PROVIDER']._serialized_start=1725
-  _globals['_PROVIDER']._serialized_end=2088
+  _globals['_DESCRIBEREPLY']._serialized_end=597
+  _globals['_SHAREREQUEST']._serialized_start=599
+  _globals['_SHAREREQUEST']._serialized_end=613
+  _globals['_SHAREREPLY']._serialized_start=616
+  _globals['_SHAREREPLY']._serialized_end=803
+  _globals['_SHAREREPLY_PART']._serialized_start=705
+  _globals['_SHAREREPLY_PART']._serialized_end=803
+  _globals['_CONVERSEREQUEST']._serialized_start=806
+  _globals['_CONVERSEREQUEST']._serialized_end=981
+  _globals['_CONVERSEREPLY']._serialized_start=984
+  _globals['_CONVERSEREPLY']._serialized_end=1167
+  _globals['_STEPREQUEST']._serialized_start=1169
+  _globals['_STEPREQUEST']._serialized_end=1283
+  _globals['_STEPREPLY']._serialized_start=1286
+  _globals['_STEPREPLY']._serialized_end=1435
+  _globals['_GRADIENTREQUEST']._serialized_start=1438
+  _globals['_GRADIENTREQUEST']._serialized_end=1660
+  _globals['_GRADIENTREPLY']._serialized_start=1662
+  _globals['_GRADIENTREPLY']._serialized_end=1745
+  _globals['_PROVIDER']._serialized_start=1748
+  _globals['_PROVIDER']._serialized_end=2111
 # @@protoc_insertion_point(module_scope)

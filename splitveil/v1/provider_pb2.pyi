@@ -153,6 +153,7 @@ class DescribeReply(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     MAX_POSITIONS_FIELD_NUMBER: _builtins.int
     MAX_TOP_FIELD_NUMBER: _builtins.int
+    SHARE_VERSION_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     model: _builtins.str
     """SHA-256 of the family, vocabulary and weights, in hex"""
@@ -175,6 +176,8 @@ class DescribeReply(_message.Message):
     """the most positions, over all rows, in a Step or Gradient call"""
     max_top: _builtins.int
     """the most log-probabilities for a position"""
+    share_version: _builtins.int
+    """changes with the config, tokenizer or chat template, so a stale share is not used"""
     @_builtins.property
     def stop_tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
@@ -196,10 +199,11 @@ class DescribeReply(_message.Message):
         context: _builtins.int = ...,
         max_positions: _builtins.int = ...,
         max_top: _builtins.int = ...,
+        share_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "vocabulary", b"vocabulary", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "share_version", b"share_version", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "vocabulary", b"vocabulary", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
