@@ -1,5 +1,6 @@
 """The `splitveil` command."""
 
+import io
 import os
 import signal
 import sys
@@ -41,6 +42,8 @@ def build() -> Typer:
 def main() -> None:
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     from splitveil.errors import BadInput, Fault, SplitveilError, explain

@@ -196,3 +196,26 @@ def test_a_newer_format_is_refused_by_name(copy, store, name):
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(BadInput, match=f"{name}.sqlite has format 2"):
         store(getattr(copy, name))
+
+
+CODE_BOOK = """
+from user_node.scheme import Scheme
+from user_node.text import Outgoing, TextStep
+
+class CodeBook(TextStep):
+    def hide(self, message):
+        return Outgoing(message.text.replace(" the", " ~").replace("Monday", "x"))
+
+SCHEME = Scheme("code-book", text_step=lambda policy, draws: CodeBook())
+"""
+
+
+def test_a_researchers_fixed_code_is_aligned_and_imitated(tiny, tmp_path):
+    (plugin := tmp_path / "code_book.py").write_text(CODE_BOOK)
+    with scratch_pair(tiny, 1, [str(plugin)]) as client:
+        client.conversation(scheme="code-book", max_new_tokens=1).say("On Monday we saw" + " the end of" * 12)
+        figures, exhibits = run_audit(Home(client.folder.parent), "quick", silent, plugins=[str(plugin)])
+    unread = {piece.text.strip() for piece in exhibits[0].rows[0].real if not piece.read}
+    attacks = figures["schemes"]["code-book"]["attacks"]
+    assert "end" not in "".join(unread)
+    assert 0.5 < attacks["matching"]["prompt_tokens"] < attacks["imitation"]["prompt_tokens"]

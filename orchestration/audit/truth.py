@@ -58,15 +58,15 @@ def align(recorded: Recorded, streams: Mapping[bytes, Stream], chat: ChatFormat)
         if message.role == "assistant" and message.tokens:
             missing += not all(digest in streams for digest in digests[: len(message.tokens)])
         if stream is not None and message.tokens:
-            swaps = _restorations(message) if message.role == "assistant" else message.swaps
-            passages.append(Passage(message, stream, list(_units(message, swaps, chat))))
+            passages.append(Passage(message, stream, list(units_of(message, chat))))
     watched = recorded.entry.settings.watch
     secrets = _secrets([passage for passage in passages if not passage.is_reply], watched)
     absent = {value.casefold() for value in watched} - {secret.value.casefold() for secret in secrets}
     return Truth(recorded.entry, passages, secrets, missing, len(absent))
 
 
-def _units(message: MessageEntry, swaps: Sequence[Swap], chat: ChatFormat) -> Iterator[Unit]:
+def units_of(message: MessageEntry, chat: ChatFormat) -> Iterator[Unit]:
+    swaps = _differences(message)
     groups: list[list[Placed]] = []
     for placed in message.tokens:
         if groups and any(swap.sent.start < groups[-1][-1].end and placed.start < swap.sent.end for swap in swaps):
@@ -93,13 +93,17 @@ def _real_offset(offset: int, swaps: Sequence[Swap], side: int) -> int:
     return offset + shift
 
 
-def _restorations(message: MessageEntry) -> list[Swap]:
-    if message.real == message.sent:
-        return []
+def _differences(message: MessageEntry) -> list[Swap]:
+    """The swaps as declared, if they account for all. A reply declares none, and a new text step may forget some."""
+    rebuilt = message.sent
+    for swap in reversed(message.swaps):
+        rebuilt = rebuilt[: swap.sent.start] + message.real[slice(*swap.real)] + rebuilt[swap.sent.end :]
+    if rebuilt == message.real:
+        return message.swaps
     real, sent = (re.findall(r"\w+|\W", text) for text in (message.real, message.sent))
     real_at, sent_at = (list(accumulate(map(len, words), initial=0)) for words in (real, sent))
     return [
-        Swap("restored", Span(real_at[real_start], real_at[real_end]), Span(sent_at[start], sent_at[end]))
+        Swap("changed", Span(real_at[real_start], real_at[real_end]), Span(sent_at[start], sent_at[end]))
         for action, real_start, real_end, start, end in SequenceMatcher(None, real, sent, False).get_opcodes()
         if action != "equal"
     ]
