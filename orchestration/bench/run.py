@@ -56,14 +56,14 @@ def run_bench(options: NodeOptions, counts: Sequence[int], new_tokens: int, repe
 
 def show_bench(result: dict[str, Any]) -> None:
     show("{model}, {dtype} on {device}, {threads} threads, cut at layer {split}".format(**result))
-    table = Table("", "", "tokens/s", "first, ms", "p50, ms", "p99, ms", "bytes/token", "MiB", box=box.SIMPLE_HEAD)
+    table = Table("", "tokens/s", "first ms", "p50 ms", "p99 ms", "B/token", "MiB", box=box.SIMPLE_HEAD, padding=0)
     for name, case in result["cases"].items():
         for kind in ("split", "generate"):
             own = case[kind]
             keys = "tokens_a_second", "first_token_ms", "p50_ms", "p99_ms", "bytes_a_token"
             cells = ["" if own.get(key) is None else f"{own[key]:.{int(own[key] < 100)}f}" for key in keys]
             memory = "+".join(f"{value:.0f}" for key, value in own.items() if key.endswith("_mib"))
-            table.add_row(name * (kind == "split"), kind, *cells, memory)
+            table.add_row(f"{name}, {kind}", *cells, memory)
     out.print(table)
     trips = max(case["split"]["round_trips_a_token"] for case in result["cases"].values())
     same = min(case["same_replies"] for case in result["cases"].values())

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, rms_norm, silu
@@ -16,17 +17,23 @@ Attend = Callable[[Tensor, Tensor], Tensor]
 
 
 def project(inputs: Tensor, weight: Tensor) -> Tensor:
+    """The result may be laid out by columns."""
     if len(inputs) > FEW_ROWS or not inputs.is_cpu:
         return linear(inputs, weight)
     if len(inputs) > 1:
-        return (weight @ inputs.T).T.contiguous()
+        return (weight @ inputs.T).T
     # One product with a vector may leave cores idle, while a batch of them is spread over all.
     parts = math.gcd(len(weight), torch.get_num_threads())
     return torch.bmm(inputs.expand(parts, 1, -1), weight.unflatten(0, (parts, -1)).mT).view(1, -1)
 
 
 def normalise(states: Tensor, norm: tuple[Tensor, float]) -> Tensor:
-    return rms_norm(states, norm[0].shape, *norm)
+    weight, epsilon = norm
+    if states.numel() == len(weight) and states.is_cpu and states.dtype == torch.float32:
+        # For one row, starting an operation costs more than its arithmetic, and NumPy's start quicker.
+        row = states.numpy()
+        return torch.from_numpy(row * weight.numpy() / math.sqrt(float(numpy.vdot(row, row)) / row.size + epsilon))
+    return rms_norm(states, weight.shape, weight, epsilon)
 
 
 def norm_of(module: Any) -> tuple[Tensor, float]:
@@ -55,7 +62,7 @@ class Layer:
         qkv = project(normalise(states, self._before), self._qkv)
         if self._qkv_bias is not None:
             qkv += self._qkv_bias
-        qkv = qkv.view(len(states), -1, self.head_width)
+        qkv = qkv.contiguous().view(len(states), -1, self.head_width)
         turned = qkv[:, : self.heads + self.key_heads]
         if self._head_norms:
             for part, norm in zip(turned.split([self.heads, self.key_heads], 1), self._head_norms, strict=True):
@@ -63,9 +70,9 @@ class Layer:
         rolled = turned.roll(self.head_width // 2, -1)
         turned.mul_(cos).addcmul_(rolled, sin)
         cache.index_copy_(1, slots, qkv[:, self.heads :].transpose(0, 1))
-        states = project(attend(qkv[:, : self.heads], cache), self._out).add_(states)
+        states = states + project(attend(qkv[:, : self.heads], cache), self._out)
         gate, up = project(normalise(states, self._between), self._gate_up).chunk(2, -1)
-        return project(silu(gate).mul_(up), self._down).add_(states)
+        return states.add_(project(silu(gate).mul_(up), self._down))
 
 
 def _fuse(*projections: nn.Linear) -> Tensor:

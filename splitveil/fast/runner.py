@@ -60,7 +60,7 @@ class Runner:
             return list(states.cpu().split(sizes))
         last = states if len(states) == len(batch) else states[[row - 1 for row in accumulate(sizes)]]
         normalised = normalise(last, norm_of(self._model.model.norm))
-        return list(project(normalised, self._model.lm_head.weight).float().cpu())
+        return list(project(normalised, self._model.lm_head.weight).float().contiguous().cpu())
 
     def _forward(
         self, states: Tensor, positions: Tensor, slots: Tensor, attend: Attend, enter: int, end: int
