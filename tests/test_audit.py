@@ -30,6 +30,8 @@ from splitveil.progress import silent
 from user_node.ledger import Ledger
 from user_node.settings import TrainingSettings
 
+# Any deeper, a linear inverter reads only about half of so narrow a model, whatever the key.
+SPLIT = 1
 SCHEMES = ("plain", "tag", "standin", "standin+tag")
 MARKUP = '<script>alert(1)</script><img src=x onerror="y">'
 TALKS = (
@@ -40,7 +42,7 @@ TALKS = (
 
 @pytest.fixture(scope="module")
 def played(tiny, tmp_path_factory):
-    with scratch_pair(tiny, 2) as client:
+    with scratch_pair(tiny, SPLIT) as client:
         client.train("tag", TrainingSettings(steps=60, length=160))
         for scheme in SCHEMES:
             for turns in TALKS:
@@ -116,7 +118,7 @@ def test_the_ledgers_positions_are_where_the_states_really_are(tiny, truths):
         assert [tokens[placed.position] for placed in prompt.message.tokens] == [
             unit.tokens[0] for unit in prompt.units
         ]
-        expected = tiny.stack.encode(torch.tensor([tokens]), 2)[0]
+        expected = tiny.stack.encode(torch.tensor([tokens]), SPLIT)[0]
         torch.testing.assert_close(prompt.stream.states[: len(tokens)], expected, atol=1e-4, rtol=1e-4)
 
 
