@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 
 from provider_node.evidence.case import Attack, Case, NotApplicable
 from provider_node.evidence.streams import NO_GUESS
+from splitveil.inverter import Inverter
 from splitveil.memory import Memory
 
 WINDOW = 24
@@ -23,9 +24,9 @@ PRIOR_WEIGHT = 0.012
 
 
 class _Matcher:
-    def __init__(self, case: Case, index: int) -> None:
+    def __init__(self, case: Case, index: int, inverter: Inverter) -> None:
         self._public, self._stack, self._layer = case.public, case.public.stack, case.enter
-        self._inverter, self._memory = case.public.inverter(case.enter), Memory()
+        self._inverter, self._memory = inverter, Memory()
         self._states, self._predictions = normalize(case.states()[index], dim=-1), case.predictions[index]
         self._tolerance = EXACT if case.streams[index].dtype == torch.float32 else EXACT_IN_16_BITS
         self._full_searches = case.public.budget.full_searches
@@ -77,7 +78,7 @@ class _Matcher:
                 break
         self._full_searches -= len(tried) > self._stack.vocabulary // 2 > sum(SHORTLISTS)
         distance, best = (made - wanted).norm(dim=-1).min(0)
-        if distance > self._tolerance and self._exact:
+        if distance > self._tolerance:
             # Nothing will match exactly from here on, so the closest of a short list has to do.
             self._exact = False
         return int(tried[int(best)])
@@ -106,10 +107,10 @@ class _Matcher:
 
 
 def match(case: Case) -> list[Tensor]:
-    guesses = []
+    guesses, inverter = [], case.public.inverter(case.enter)
     for index, stream in enumerate(case.streams):
         case.public.progress("Matching the vocabulary", index, len(case.streams))
-        matcher = _Matcher(case, index)
+        matcher = _Matcher(case, index, inverter)
         if near := matcher.is_near_public():
             matcher.run()
         guesses.append(matcher.tokens if near else torch.full((len(stream),), NO_GUESS))
