@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from splitveil.errors import BadInput
-from splitveil.files import write_private
+from splitveil.files import read_or_create, write_private
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 AUTHORITY_DAYS = 3650
@@ -118,9 +118,8 @@ def _host(host: str) -> x509.GeneralName:
 
 
 def _key_at(path: Path) -> ec.EllipticCurvePrivateKey:
-    if not path.exists():
-        write_private(path, _pem(ec.generate_private_key(ec.SECP256R1())))
-    key = serialization.load_pem_private_key(path.read_bytes(), None)
+    pem = read_or_create(path, lambda: _pem(ec.generate_private_key(ec.SECP256R1())))
+    key = serialization.load_pem_private_key(pem, None)
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise BadInput(f"{path} is not an elliptic-curve key")
     return key

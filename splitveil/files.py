@@ -3,6 +3,8 @@
 import os
 import sqlite3
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from splitveil.errors import BadInput
@@ -17,11 +19,29 @@ def private_folder(path: Path) -> Path:
 
 def write_private(path: Path, data: bytes | bytearray) -> None:
     """Replace `path` in one step, so that an interruption leaves the old file whole."""
-    with tempfile.NamedTemporaryFile(dir=private_folder(path.parent), prefix=".", delete=False) as draft:
-        draft.write(data)
-        draft.flush()
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(path)
+    with _drafted(path, data) as draft:
+        draft.replace(path)
+
+
+def read_or_create(path: Path, make: Callable[[], bytes]) -> bytes:
+    """Of several callers that find no file, the first to finish decides for all."""
+    if not path.exists():
+        with _drafted(path, make()) as draft, suppress(FileExistsError):
+            path.hardlink_to(draft)
+    return path.read_bytes()
+
+
+@contextmanager
+def _drafted(path: Path, data: bytes | bytearray) -> Iterator[Path]:
+    descriptor, name = tempfile.mkstemp(dir=private_folder(path.parent), prefix=".")
+    try:
+        with os.fdopen(descriptor, "wb") as draft:
+            draft.write(data)
+            draft.flush()
+            os.fsync(descriptor)
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)
 
 
 def touch_private(path: Path) -> Path:

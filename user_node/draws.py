@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from splitveil.errors import BadInput
-from splitveil.files import write_private
+from splitveil.files import read_or_create
 
 SECRET_BYTES = 32
 
@@ -46,9 +46,7 @@ class Draws(random.Random):
 def conversation_draws(folder: Path, seed: int | None, index: int) -> Draws:
     """The stream for the `index`th conversation of a run. A seed repeats it in this folder and nowhere else."""
     path = folder / "secret"
-    if not path.exists():
-        write_private(path, secrets.token_bytes(SECRET_BYTES))
-    secret = path.read_bytes()
+    secret = read_or_create(path, lambda: secrets.token_bytes(SECRET_BYTES))
     if len(secret) < SECRET_BYTES:
         raise BadInput(f"{path} is shorter than {SECRET_BYTES} bytes; remove it to have a new one made")
     return Draws(secret).child(secrets.token_hex(16) if seed is None else seed, index)
