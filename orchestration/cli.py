@@ -1,5 +1,6 @@
 """The `splitveil` command."""
 
+import ctypes
 import io
 import os
 import signal
@@ -19,10 +20,12 @@ _QUIET_LIBRARIES = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_VERBOSITY": "error",
 }
+# glibc's trim threshold, top pad and mmap threshold. By default each layer faults its scratch pages in anew.
+_KEEP_FREED_MEMORY = {-1: 128 << 20, -2: 64 << 20, -3: 32 << 20}
 
 
 def build() -> Typer:
-    from orchestration.commands import judge, nodes, speed, talk
+    from orchestration.commands import judge, measuring, nodes, providing, reproducing, speed, talk, training
 
     app = Typer(
         help="Run a provider's language model without handing over your text, and see how well that worked.",
@@ -31,17 +34,29 @@ def build() -> Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    everyday = judge.demo, nodes.up, nodes.down, nodes.status, talk.run, talk.chat, talk.preview, talk.train
-    for command in (*everyday, judge.audit, judge.evaluate, speed.bench, nodes.provider, nodes.user, nodes.issue):
+    everyday = judge.demo, nodes.up, nodes.down, nodes.status, talk.run, talk.chat, talk.preview, training.train
+    for command in (
+        *everyday,
+        judge.audit,
+        judge.evaluate,
+        reproducing.reproduce,
+        speed.bench,
+        providing.provider,
+        nodes.user,
+        providing.issue,
+    ):
         app.command()(command)
     app.add_typer(judge.log, name="log")
-    app.add_typer(judge.measure, name="measure")
+    app.add_typer(measuring.measure, name="measure")
     return app
 
 
 def main() -> None:
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    if sys.platform == "linux":
+        for setting in _KEEP_FREED_MEMORY.items():
+            ctypes.CDLL(None).mallopt(*setting)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

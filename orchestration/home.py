@@ -21,6 +21,9 @@ class NodeOptions(BaseModel):
 
     model: str | None = None
     split: int | None = None
+    tail: int | None = None
+    withhold: list[str] | None = None
+    limit: list[str] | None = None
     device: str | None = None
     dtype: str | None = None
     port: int | None = None  # the provider's

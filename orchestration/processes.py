@@ -31,9 +31,9 @@ def start(home: Home, options: NodeOptions, tied: bool = False) -> Started:
     try:
         if not provider:
             chosen = options.model_dump(exclude={"plugins"}, exclude_none=True)
-            started[home.provider] = _spawn(
-                home.provider, [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()], tied
-            )
+            listed = {name: value if isinstance(value, list) else [value] for name, value in chosen.items()}
+            flags = [f"--{name.replace('_', '-')}={value}" for name, values in listed.items() for value in values]
+            started[home.provider] = _spawn(home.provider, flags, tied)
         flags = [f"--device={options.device or 'auto'}", *(f"--plugin={plugin}" for plugin in options.plugins)]
         started[home.user] = _spawn(home.user, ["--patient", *flags], tied)
         with waiting("Starting the nodes (a model's first start downloads it)"):

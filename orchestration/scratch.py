@@ -10,23 +10,29 @@ from pathlib import Path
 
 from provider_node.model import Model
 from provider_node.server import serving
+from provider_node.terms import Terms
 from splitveil.certificates import Authority
 from splitveil.engine import Engine
+from splitveil.files import write_private
 from splitveil.transport import address_of, listen
 from user_node.client import Client
 
 
 @contextmanager
-def scratch_pair(model: Model, split: int, plugins: Sequence[str] = ()) -> Iterator[Client]:
+def scratch_pair(
+    model: Model, split: int, plugins: Sequence[str] = (), tail: int = 0, secret: bytes | None = None
+) -> Iterator[Client]:
     """The provider's folder is `provider`, beside the client's."""
     with tempfile.TemporaryDirectory(prefix="splitveil-") as name:
         home, engine = Path(name), Engine()
         authority = Authority(home / "provider" / "tls")
         authority.enrol(home / "user" / "tls", "scratch")
+        if secret:
+            write_private(home / "user" / "secret", secret)
         server, port = listen("127.0.0.1", 0, authority.server())
         with (
             closing(engine),
-            serving(server, model, split, home / "provider", engine),
+            serving(server, model, Terms(split, tail), home / "provider", engine),
             Client(home / "user", address_of("127.0.0.1", port), str(model.stack.device), plugins) as client,
         ):
             yield client

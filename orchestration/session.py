@@ -30,9 +30,9 @@ class Session:
         with calling(PEER):
             return self._stub.Status(wire.StatusRequest())
 
-    def untrained(self, schemes: Iterable[str]) -> list[str]:
+    def check(self, schemes: Iterable[str]) -> wire.CheckReply:
         with calling(PEER):
-            return list(self._stub.Check(wire.CheckRequest(schemes=schemes)).untrained)
+            return self._stub.Check(wire.CheckRequest(schemes=schemes))
 
     def train(self, scheme: str, settings: TrainingSettings, progress: Progress) -> str:
         with calling(PEER):

@@ -1,14 +1,15 @@
 """Answering requests with the provider's layers. Nothing in a request is trusted to be well formed."""
 
-import numpy
+from contextlib import closing
+
 import torch
 from torch import Tensor
 
-from provider_node.sampling import check_sampling, sample
-from splitveil.codec import pack, unpack_as
+from splitveil.codec import check_given, is_finite, pack, unpack_as
 from splitveil.engine import Engine
 from splitveil.errors import BadInput
 from splitveil.memory import Memory
+from splitveil.sampling import check_sampling, sample
 from splitveil.stack import Stack
 from splitveil.v1 import provider_pb2 as wire
 
@@ -19,6 +20,8 @@ class Decoder:
 
     def converse(self, request: wire.ConverseRequest, route: wire.Route, memory: Memory) -> wire.ConverseReply:
         enter, leave = self._layers(route)
+        if leave is not None or request.top:
+            check_given(self._offer, "logprobs" if leave is None else "states")
         states = unpack_as(request.states, "states", (None, self._stack.width))
         if request.start > len(memory):
             raise BadInput(f"a step starts at position {request.start}, but only {len(memory)} are cached")
@@ -37,6 +40,9 @@ class Decoder:
 
     def step(self, request: wire.StepRequest) -> wire.StepReply:
         states = self._rows(request.states, request.top)
+        if request.HasField("sampling"):
+            return self._next_token(states, request)
+        check_given(self._offer, "states" if request.route.HasField("leave") else "logprobs")
 
         @torch.no_grad()
         def work() -> wire.StepReply:
@@ -48,7 +54,15 @@ class Decoder:
 
         return self._engine.call(work)
 
+    def _next_token(self, states: Tensor, request: wire.StepRequest) -> wire.StepReply:
+        if len(states) > 1 or request.top or request.route.HasField("leave"):
+            raise BadInput("a step that asks for a token has one row, and asks for nothing else")
+        with closing(Memory()) as memory:
+            whole = wire.ConverseRequest(states=pack(states[0]), sampling=request.sampling)
+            return wire.StepReply(token=self.converse(whole, request.route, memory).token)
+
     def gradient(self, request: wire.GradientRequest) -> wire.GradientReply:
+        check_given(self._offer, "gradients")
         states = self._rows(request.states).requires_grad_()
         rows, positions, width = states.shape
         leaves = request.route.HasField("leave")
@@ -120,7 +134,6 @@ def _top(logits: Tensor, count: int) -> tuple[wire.Tensor, wire.Tensor]:
 
 
 def _finite(output: Tensor) -> Tensor:
-    # NumPy, because PyTorch would start a team of threads in every caller's thread.
-    if not numpy.isfinite(output.detach().float().cpu().numpy()).all():
+    if not is_finite(output):
         raise BadInput("these states make the model overflow")
     return output

@@ -1,6 +1,5 @@
 """Everything that the provider saw and said."""
 
-import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from splitveil.files import open_database
+from splitveil.files import Store
 from splitveil.v1 import provider_pb2 as wire
 
 FORMAT = 1
@@ -48,14 +47,9 @@ class Record:
         return getattr(wire, self.call.method + self.direction.title()).FromString(self.body)
 
 
-class Log:
+class Log(Store):
     def __init__(self, path: Path) -> None:
-        self._database = open_database(path, _SCHEMA, FORMAT)
-        self._lock = threading.Lock()
-
-    def close(self) -> None:
-        with self._lock:
-            self._database.close()
+        super().__init__(path, _SCHEMA, FORMAT)
 
     def add_model(self, fingerprint: str, source: str, dtype: str) -> None:
         self._write("INSERT OR REPLACE INTO models VALUES (?, ?, ?)", fingerprint, source, dtype)
@@ -78,11 +72,19 @@ class Log:
         query = "SELECT sequence, time, direction, body FROM messages WHERE call = ? ORDER BY id"
         return [Record(call, *row) for row in self._database.execute(query, (call.call,))]
 
+    def was_answered(self, call: Call) -> bool:
+        query = "SELECT 1 FROM messages WHERE call = ? AND direction = 'reply' LIMIT 1"
+        return self._database.execute(query, (call.call,)).fetchone() is not None
+
+    def has_conversation(self, call: Call) -> bool:
+        """A Step call is part of one if it was answered with a token, and else is training."""
+        if call.method != "Step":
+            return call.method == "Converse"
+        query = "SELECT body FROM messages WHERE call = ? AND direction = 'reply' AND length(body) < 16"
+        bodies = self._database.execute(query, (call.call,))
+        return any(wire.StepReply.FromString(body).HasField("token") for (body,) in bodies)
+
     def __iter__(self) -> Iterator[Record]:
         query = "SELECT calls.*, sequence, time, direction, body FROM messages JOIN calls USING (call) ORDER BY id"
         for row in self._database.execute(query):
             yield Record(Call(*row[:6]), *row[6:])
-
-    def _write(self, statement: str, *values: object) -> int:
-        with self._lock, self._database:
-            return self._database.execute(statement, values).lastrowid or 0

@@ -11,12 +11,13 @@ import safetensors.torch
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from provider_node.terms import Terms
 from splitveil.chat import ChatFormat
 from splitveil.codec import DTYPES, PROTOCOL, dtype_name
 from splitveil.engine import SPREAD, pick_device
 from splitveil.errors import BadInput, first_line
 from splitveil.memory import Memory
-from splitveil.share import assemble, config_from_json, shared_tensors
+from splitveil.share import ENCODERS_FILE, TRAINED_FOR, assemble, config_from_json, shared_tensors, tail_tensors
 from splitveil.stack import Stack
 from splitveil.v1 import provider_pb2 as wire
 
@@ -51,16 +52,21 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        config = json.loads(self._texts[wire.ShareReply.PART_CONFIG])
+        config = json.loads(self._fixed_parts[wire.ShareReply.PART_CONFIG])
         # A model stays the same model, and its keys stay valid, when a library is upgraded.
         digest = hashlib.sha256(repr((config["model_type"], sorted(self.chat.backend.get_vocab().items()))).encode())
         for _, tensor in sorted(self.stack.model.named_parameters()):
             digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
-    def describe(self, split: int) -> wire.DescribeReply:
+    def describe(self, terms: Terms) -> wire.DescribeReply:
         stack, model = self.stack, self.stack.model
-        shared = {id(tensor) for tensor in shared_tensors(stack, split).values()}
+        if not 0 <= terms.tail <= max(stack.depth - terms.split - 1, 0):
+            raise BadInput(
+                f"--split {terms.split} and --tail {terms.tail} leave the provider none of {stack.depth} layers"
+            )
+        given = shared_tensors(stack, terms.split) | tail_tensors(stack, terms.tail)
+        shared = {id(tensor) for tensor in given.values()}
         stops = model.generation_config.eos_token_id
         stops = [*(stops if isinstance(stops, list) else [stops]), self.chat.tokenizer.eos_token_id]
         return wire.DescribeReply(
@@ -72,7 +78,10 @@ class Model:
             vocabulary=stack.vocabulary,
             dtype=dtype_name(stack.dtype),
             stop_tokens=sorted({token for token in stops if token is not None}),
-            split=split,
+            split=terms.split,
+            tail=terms.tail,
+            withheld=terms.withheld,
+            trained_for=getattr(model.config, TRAINED_FOR, ""),
             parameters=sum(weight.numel() for weight in model.parameters()),
             shared_parameters=sum(weight.numel() for weight in model.parameters() if id(weight) in shared),
             head_shared=id(model.get_output_embeddings().weight) in shared,
@@ -80,21 +89,29 @@ class Model:
             context=stack.context,
             max_positions=MAX_POSITIONS,
             max_top=MAX_TOP,
-            share_version=int.from_bytes(hashlib.sha256(b"".join(self._texts.values())).digest()[:8]),
+            share_version=int.from_bytes(hashlib.sha256(b"".join(self._fixed_parts.values())).digest()[:8]),
         )
 
-    def share(self, split: int) -> dict[wire.ShareReply.Part.ValueType, bytes]:
-        tensors = {name: tensor.detach().cpu().clone() for name, tensor in shared_tensors(self.stack, split).items()}
-        return {**self._texts, wire.ShareReply.PART_WEIGHTS: safetensors.torch.save(tensors)}
+    def share(self, terms: Terms) -> dict[wire.ShareReply.Part.ValueType, bytes]:
+        parts = {
+            wire.ShareReply.PART_WEIGHTS: shared_tensors(self.stack, terms.split),
+            wire.ShareReply.PART_TAIL: tail_tensors(self.stack, terms.tail),
+        }
+        return self._fixed_parts | {
+            part: safetensors.torch.save({name: tensor.detach().cpu().clone() for name, tensor in tensors.items()})
+            for part, tensors in parts.items()
+        }
 
     @cached_property
-    def _texts(self) -> dict[wire.ShareReply.Part.ValueType, bytes]:
+    def _fixed_parts(self) -> dict[wire.ShareReply.Part.ValueType, bytes]:
         tokenizer = self.chat.tokenizer
         template = tokenizer.get_chat_template() if tokenizer.chat_template else None
         special = {name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
         config = json.loads(self.stack.model.config.to_json_string(use_diff=False))
         config.pop("_name_or_path", None)
+        encoders = Path(self.source) / ENCODERS_FILE
         return {
+            wire.ShareReply.PART_ENCODERS: encoders.read_bytes() if encoders.exists() else safetensors.torch.save({}),
             wire.ShareReply.PART_CONFIG: json.dumps(config).encode(),
             wire.ShareReply.PART_TOKENIZER: self.chat.backend.to_str().encode(),
             wire.ShareReply.PART_CHAT: json.dumps({"template": template, "special": special}).encode(),
@@ -109,7 +126,7 @@ class Model:
         tokens = torch.randint(stack.vocabulary, (1, 6), generator=torch.Generator().manual_seed(0))
         whole = stack.model(input_ids=tokens.to(stack.device), use_cache=False).logits[0, -1].float()
         tolerance = (1e-3 if stack.dtype == torch.float32 else 0.15) * whole.std()
-        config = config_from_json(self._texts[wire.ShareReply.PART_CONFIG])
+        config = config_from_json(self._fixed_parts[wire.ShareReply.PART_CONFIG])
         for stack.cacheable in (True, False):
             try:
                 early = assemble(config, shared_tensors(stack, split), stack.cacheable)

@@ -9,6 +9,7 @@ import grpc
 from provider_node.log import Log
 from provider_node.model import Model
 from provider_node.service import ProviderService
+from provider_node.terms import Terms
 from splitveil.engine import Engine
 from splitveil.v1.provider_pb2_grpc import add_ProviderServicer_to_server
 
@@ -16,9 +17,9 @@ GRACE_SECONDS = 0.5
 
 
 @contextmanager
-def serving(server: grpc.Server, model: Model, split: int, folder: Path, engine: Engine) -> Iterator[ProviderService]:
+def serving(server: grpc.Server, model: Model, terms: Terms, folder: Path, engine: Engine) -> Iterator[ProviderService]:
     with closing(Log(folder / "log.sqlite")) as log:
-        service = ProviderService(model, split, log, engine)
+        service = ProviderService(model, terms, log, engine)
         add_ProviderServicer_to_server(service, server)
         server.start()
         try:

@@ -15,6 +15,7 @@ from google.protobuf.message import Message
 from provider_node.decoder import Decoder
 from provider_node.log import Log
 from provider_node.model import Model
+from provider_node.terms import Terms
 from splitveil.codec import CHUNK_BYTES, pieces, wholes
 from splitveil.engine import Engine
 from splitveil.errors import Fault
@@ -27,11 +28,11 @@ Note = Callable[[str, Message | str], None]
 
 
 class ProviderService(provider_pb2_grpc.ProviderServicer):
-    def __init__(self, model: Model, split: int, log: Log, engine: Engine) -> None:
-        engine.call(lambda: model.check_cut(split))
-        engine.runner(model.stack)
-        self._model, self._log, self._engine = model, log, engine
-        self.offer = engine.call(lambda: model.describe(split))
+    def __init__(self, model: Model, terms: Terms, log: Log, engine: Engine) -> None:
+        engine.call(lambda: model.check_cut(terms.split))
+        engine.call(lambda: engine.runner(model.stack))
+        self._model, self._terms, self._log, self._engine = model, terms, log, engine
+        self.offer = engine.call(lambda: model.describe(terms))
         self._decoder = Decoder(model.stack, self.offer, engine)
         source = str(Path(model.source).resolve()) if Path(model.source).is_dir() else model.source
         log.add_model(self.offer.model, source, self.offer.dtype)
@@ -45,7 +46,7 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
     def Share(self, request: wire.ShareRequest, context: grpc.ServicerContext) -> Iterator[wire.ShareReply]:
         with self._logged("Share", context) as note:
             note("request", request)
-            for part, data in self._engine.call(lambda: self._model.share(self.offer.split)).items():
+            for part, data in self._engine.call(lambda: self._model.share(self._terms)).items():
                 for start in range(0, len(data), 2 * CHUNK_BYTES):
                     chunk = data[start : start + 2 * CHUNK_BYTES]
                     reply = wire.ShareReply(part=part, sha256=hashlib.sha256(chunk).hexdigest())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -48,6 +49,13 @@ class ChatFormat:
 
     def decode(self, tokens: Sequence[int], skip_special: bool = False) -> str:
         return str(self.backend.decode(list(tokens), skip_special_tokens=skip_special))
+
+    @cached_property
+    def template(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after a first message."""
+        rendering = self.render([Message("user", "x")])
+        inside = [index for index, place in enumerate(rendering.places) if place]
+        return rendering.tokens[: inside[0]], rendering.tokens[inside[-1] + 1 :]
 
     def render(self, messages: Sequence[Message]) -> Rendering:
         text = self._apply(messages)

@@ -25,8 +25,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def pack(tensor: Tensor) -> wire.Tensor:
-    flat = tensor.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
-    data = flat.view(torch.uint8).numpy().tobytes() if len(flat) else b""
+    data = _bits(tensor).tobytes()
     chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
     return wire.Tensor(dtype=dtype_name(tensor.dtype), shape=tensor.shape, chunks=chunks)
 
@@ -50,9 +49,19 @@ def unpack_as(packed: wire.Tensor, what: str, shape: tuple[int | None, ...], who
         raise BadInput(f"{what} must have shape [{expected}], not {list(tensor.shape)}")
     if tensor.is_floating_point() == whole_numbers:
         raise BadInput(f"{what} cannot be {packed.dtype}")
-    if not whole_numbers and not tensor.isfinite().all():
+    if not whole_numbers and not is_finite(tensor):
         raise BadInput(f"{what} must be finite")
     return tensor
+
+
+def is_finite(tensor: Tensor) -> bool:
+    infinity = _bits(torch.tensor(math.inf, dtype=tensor.dtype))
+    return bool(((_bits(tensor) & infinity) != infinity).all())
+
+
+def _bits(tensor: Tensor) -> Any:
+    # NumPy, because PyTorch would start a team of threads in every caller's thread.
+    return tensor.detach().cpu().view({2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.itemsize]).numpy()
 
 
 def pieces(whole: Whole) -> Iterator[Whole]:
@@ -95,3 +104,9 @@ def wholes(stream: Iterable[Whole]) -> Iterator[Whole]:
 def chain(previous: bytes, request: bytes) -> bytes:
     """Names a request and all before it in its call. Both sides can work it out, so no identifier travels."""
     return hashlib.sha256(previous + request).digest()
+
+
+def check_given(offer: wire.DescribeReply, what: str) -> None:
+    """The provider enforces this, and the user node checks it first so that nothing is sent in vain."""
+    if what in offer.withheld:
+        raise BadInput(f"the provider gives out no {what}; it would have to run without --withhold {what}")

@@ -40,7 +40,7 @@ class Engine:
     def __init__(self, cache_bytes: int = DEFAULT_CACHE_BYTES) -> None:
         self._cache_bytes = cache_bytes
         self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()
-        self._aside = ThreadPoolExecutor(1, "aside")
+        self._aside = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
         self._thread.start()
         atexit.register(self.close)  # A thread still inside PyTorch at exit aborts the process.
@@ -49,11 +49,13 @@ class Engine:
         atexit.unregister(self.close)
         self._arrivals.put(None)
         self._thread.join()
-        self._aside.shutdown(cancel_futures=True)
+        with self._aside:
+            pass
 
     def call(self, work: Callable[[], Result]) -> Result:
         """Long work, such as a gradient, takes its turn on a thread of its own and so stalls no conversation."""
-        return self._aside.submit(work).result()
+        with self._aside:
+            return apart(work)
 
     def runner(self, stack: Stack) -> Runner | None:
         if self not in stack.runners:
@@ -135,6 +137,16 @@ def _run_alone(stack: Stack, memory: Memory, inputs: Tensor, enter: int, leave: 
     if inputs.is_floating_point():
         return stack.advance(inputs[None], enter, leave, memory)[0].cpu()
     return stack.encode(inputs[None], leave, memory)[0].cpu()
+
+
+def apart(work: Callable[[], Result]) -> Result:
+    """Run on a thread that then ends.
+
+    A thread that has used PyTorch keeps its team of helpers, and while there are more of those than cores, every team
+    goes to sleep between operations. That costs the engine a quarter of its speed.
+    """
+    with ThreadPoolExecutor(1, "apart") as thread:
+        return thread.submit(work).result()
 
 
 def pick_device(name: str) -> torch.device:

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -66,8 +67,23 @@ def check_format(path: Path, found: int, supported: int) -> None:
         raise BadInput(f"{path} has format {found}, but this splitveil reads up to format {supported}; upgrade it")
 
 
-def open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
-    """Open or create a versioned database. A committed row survives the death of the process."""
+class Store:
+    """A versioned database that threads share. A row that was written survives the death of the process."""
+
+    def __init__(self, path: Path, schema: str, version: int) -> None:
+        self._database = _open_database(path, schema, version)
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def _write(self, statement: str, *values: object) -> int:
+        with self._lock, self._database:
+            return self._database.execute(statement, values).lastrowid or 0
+
+
+def _open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
     database = sqlite3.connect(touch_private(path), check_same_thread=False, timeout=30)
     try:
         (found,) = database.execute("PRAGMA user_version").fetchone()

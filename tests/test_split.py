@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from orchestration.scratch import scratch_pair
 from provider_node.model import Model
+from provider_node.terms import Terms
 from splitveil.chat import Message
 from splitveil.errors import BadInput
 
@@ -147,5 +148,8 @@ def test_a_model_under_a_device_map_replies_as_it_does_unsplit(tiny_folder):
 
 
 def test_a_new_chat_template_on_the_same_weights_is_shared_afresh(tiny, tmp_path):
-    before, after = tiny.describe(2), Model.load(save_model(tmp_path, "llama", REWRITING_TEMPLATE), "cpu").describe(2)
+    before, after = (
+        tiny.describe(Terms(2)),
+        Model.load(save_model(tmp_path, "llama", REWRITING_TEMPLATE), "cpu").describe(Terms(2)),
+    )
     assert before.model == after.model and before.share_version != after.share_version

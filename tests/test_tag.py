@@ -12,17 +12,18 @@ from orchestration.scratch import scratch_pair
 from provider_node.model import Model
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
+from user_node.fooling import public_inverter
 from user_node.keys import Key
-from user_node.schemes.tag import TAG_LENGTH, TagTrainer
 from user_node.settings import TrainingSettings
 
+TAG_LENGTH = 10
 SHORT = TrainingSettings(steps=4, length=48)
 
 
 @pytest.mark.parametrize("target", ["labels", "plain"])
 def test_a_key_fools_its_inverter_at_every_position_behind_the_tag_alone(client, log, target):
     key = client.train("tag", TrainingSettings(steps=160, length=48, target=target))
-    inverter = TagTrainer(client.shared, client.remote, Corpus.load(), key).inverter
+    inverter = public_inverter(client.shared, Corpus.load())
     rows = Corpus.load().split()[1].rows(client.shared.chat, 16, 48, random.Random(0))
 
     def read(prefix):

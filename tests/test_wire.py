@@ -93,7 +93,8 @@ def test_a_repeated_step_gives_the_same_reply(client, stub):
 
 
 def test_the_export_holds_every_call_with_its_tensors(client, log, tmp_path):
-    client.conversation(scheme="plain", max_new_tokens=2).say("Hello")
+    with client.conversation(scheme="plain", max_new_tokens=2) as conversation:
+        conversation.say("Hello")
     states = torch.randn(1, 3, WIDTH)
     client.remote.loss(states, 2, torch.tensor([[1, 2, 3]]))
     export(log, tmp_path)

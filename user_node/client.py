@@ -37,7 +37,8 @@ class Client:
         self.folder, self._plugins = Path(folder), plugins
         self.scheme("plain")  # A plugin that cannot load is reported now.
         self.remote = Remote(address, client_identity(self.folder / "tls"))
-        self.shared = Shared(self.remote, self.folder / "shares", Engine(), pick_device(device), progress)
+        engine, place = Engine(), pick_device(device)
+        self.shared = engine.call(lambda: Shared(self.remote, self.folder / "shares", engine, place, progress))
         self.keyring = Keyring(
             self.folder / "keys", self.shared.offer.model, self.shared.split, str(self.shared.device)
         )
@@ -59,16 +60,23 @@ class Client:
         return find_scheme(name, self._plugins)
 
     def needs_training(self, name: str) -> bool:
+        """It refuses a scheme that needs what the provider does not offer."""
         scheme = self.scheme(name)
+        scheme.check(self.shared.offer)
         return scheme.trainer is not None and self.keyring.get(scheme.key_name) is None
 
-    def train(self, name: str, settings: TrainingSettings | None = None, progress: Progress = silent) -> Key:
-        scheme = self.scheme(name)
+    def train(self, name: str, settings: TrainingSettings | None = None, progress: Progress = silent) -> Key | None:
+        """None says that the scheme has no key, and is ready as it is."""
+        scheme, settings = self.scheme(name), settings or TrainingSettings()
+        scheme.check(self.shared.offer)
         if scheme.trainer is None:
-            raise BadInput(f"{name} has no key to train")
+            if settings.options:
+                raise BadInput(f"{name} has no key, so there is nothing to --set")
+            return None
+        draws = conversation_draws(self.folder, settings.seed, 0).child("key", scheme.key_name)
         with self._training:
-            settings = settings or TrainingSettings()
-            return train(scheme.key_name, scheme.trainer, settings, self.shared, self.remote, self.keyring, progress)
+            parts = self.shared, self.remote, self.keyring
+            return train(scheme.key_name, scheme.trainer, settings, *parts, draws, progress)
 
     def conversation(self, **choices: Any) -> Conversation:
         """Takes the fields of `ConversationSettings`."""

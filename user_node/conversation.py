@@ -1,22 +1,21 @@
-"""The path that every scheme takes: text step, encoder, wire, and the text step undone."""
+"""The path that every scheme takes: text step, generation, and the text step undone."""
 
 from collections.abc import Iterator
 from functools import partial
-from os.path import commonprefix
+from itertools import islice
 from pathlib import Path
 
 from tokenizers.decoders import DecodeStream
-from torch import Tensor
 
-from splitveil.chat import Message, Rendering
-from splitveil.codec import DTYPES
+from splitveil.chat import Rendering
 from splitveil.errors import BadInput, Fault
-from splitveil.v1.provider_pb2 import Sampling
 from user_node.draws import Draws
+from user_node.generation import Generation
 from user_node.keys import Key
-from user_node.ledger import ConversationEntry, Ledger, MessageEntry, Placed
+from user_node.ledger import ConversationEntry, Ledger, MessageEntry
 from user_node.marks import Marked, parse_marks
-from user_node.remote import Line, Remote
+from user_node.prompt import MASK, Placed, Prompt, Said, placed_in, render
+from user_node.remote import Remote
 from user_node.scheme import Scheme
 from user_node.settings import ConversationSettings
 from user_node.shared import Shared
@@ -39,20 +38,14 @@ class Conversation:
         transcript: Path,
     ) -> None:
         self.turns: list[Turn] = []
-        self._settings, self._key, self._shared, self._remote = settings, key, shared, remote
+        self._settings, self._key, self._shared = settings, key, shared
         self._ledger, self._transcript = ledger, transcript
         self._text_step = scheme.start_text_step(settings.policy, draws)
-        self._encoder = shared.engine.call(lambda: scheme.start_encoder(shared, key, draws))
-        self._sampling = Sampling()
-        if settings.temperature:
-            seed = draws.child("sampling").getrandbits(63)
-            self._sampling = Sampling(temperature=settings.temperature, top_p=settings.top_p, seed=seed)
-        self._limit, self._limit_name = self._find_limit()
+        self._generation = Generation(settings, scheme, key, draws, shared, remote)
+        self._limit, self._limit_name = self._find_limit(bool(scheme.trainer and scheme.trainer.bounded))
         # History stays as it was sent. Hiding it afresh would show the provider which of its words were secrets.
-        self._history: list[Message] = []
+        self._history: list[Said] = []
         self._system = [self._hide("system", settings.system)] if settings.system else []
-        self._cached: list[int] = []
-        self._line: Line | None = None
         self._id: int | None = None
         self._broken = False
 
@@ -64,9 +57,7 @@ class Conversation:
 
     def close(self) -> None:
         self._broken = True
-        self._encoder.close()
-        if self._line:
-            self._line.close()
+        self._generation.close()
 
     def say(self, message: str) -> Turn:
         for _ in self.stream(message):
@@ -78,12 +69,13 @@ class Conversation:
         if self._broken:
             raise Fault("this conversation has ended; start another")
         fresh = [*([] if self._history else self._system), self._hide("user", message)]
-        history = self._history + [Message(role, outgoing.text) for role, _, outgoing in fresh]
-        rendering = self._shared.chat.render(history)
-        self._check_length(len(rendering.tokens))
+        history = self._history + [Said(role, marked.text, outgoing) for role, marked, outgoing in fresh]
+        prompt, rendering = render(history, self._shared.chat)
+        self._check_length(self._generation.length(prompt))
+        self._generation.open_turn(prompt)
         self._history = history
         self._record(fresh, rendering)
-        return self._reply(fresh, rendering.tokens)
+        return self._reply(fresh, prompt)
 
     def _hide(self, role: str, message: str) -> tuple[str, Marked, Outgoing]:
         marked = parse_marks(message)
@@ -96,10 +88,10 @@ class Conversation:
             self._check_length(count)
         return role, marked, self._shared.engine.call(lambda: self._text_step.hide(marked))
 
-    def _find_limit(self) -> tuple[int, str]:
+    def _find_limit(self, bounded: bool) -> tuple[int, str]:
         context = self._shared.offer.context
-        room = context - self._encoder.position(0)
-        if self._key and (length := self._key.recipe.length) < room:
+        room = context - self._generation.encoder.position(0)
+        if bounded and self._key and (length := self._key.recipe.length) < room:
             further = f"`splitveil train {self._key.recipe.scheme} --length N --steps {2 * self._key.done}`"
             return length, f"the {length} tokens that the key was trained for ({further} trains it for more)"
         return room, f"the model's context of {context} positions"
@@ -117,79 +109,61 @@ class Conversation:
                 entry.key, entry.recipe = self._key.id, self._key.recipe
             self._id = self._ledger.add_conversation(entry)
         for number, (role, marked, outgoing) in enumerate(fresh, len(self._history) - len(fresh)):
-            tokens = [
-                Placed(self._encoder.position(index), token, place.start, place.end)
-                for index, (token, place) in enumerate(zip(rendering.tokens, rendering.places, strict=True))
-                if place and place.message == number
-            ]
+            placed = placed_in(rendering, number)
+            tokens = [each._replace(position=self._generation.place(each.position)) for each in placed]
             message = MessageEntry(turn=len(self.turns), role=role, real=marked.text, sent=outgoing.text, tokens=tokens)
             message.swaps, message.marked = list(outgoing.swaps), list(marked.secret)
             self._ledger.add_message(self._id, message)
 
-    def _reply(self, fresh: list[tuple[str, Marked, Outgoing]], tokens: list[int]) -> Iterator[str]:
+    def _reply(self, fresh: list[tuple[str, Marked, Outgoing]], prompt: Prompt) -> Iterator[str]:
+        assert self._id is not None
         chat, restorer, decoder = self._shared.chat, self._text_step.restorer(), DecodeStream(skip_special_tokens=True)
         warnings = [warning for *_, outgoing in fresh for warning in outgoing.warnings]
+        generation, start = self._generation, len(prompt.tokens)
+        room = min(self._settings.max_new_tokens, self._limit - generation.length(prompt) + 1)
         placed: list[Placed] = []
         sent, shown, finish = "", "", "interrupted"
         try:
-            for token in self._generate(tokens):
+            for token in islice(generation.tokens(partial(self._ledger.add_request, self._id, len(self.turns))), room):
                 piece = decoder.step(chat.backend, token) or ""
-                position = self._encoder.position(len(tokens) + len(placed))
-                placed.append(Placed(position, token, len(sent), len(sent) + len(piece)))
+                placed.append(Placed(generation.place(start + len(placed)), token, len(sent), len(sent) + len(piece)))
                 sent += piece
                 if piece := restorer.feed(piece):
                     shown += piece
                     yield piece
-            finish = "stop" if len(self._cached) == len(tokens) + len(placed) else "length"
-            if finish == "length" and len(placed) < self._settings.max_new_tokens:
+            finish = "stop" if len(placed) < room else "length"
+            if finish == "length" and room < self._settings.max_new_tokens:
                 warnings.append(f"The reply was cut at {self._limit_name}.")
         finally:
             whole = chat.decode([each.token for each in placed], skip_special=True)
             last = restorer.feed(whole[len(sent) :]) + restorer.finish()
             self._broken = finish == "interrupted"
-            self._close_turn(fresh, whole, shown + last, placed, finish, warnings + restorer.warnings())
+            said = Said("assistant", shown + last, Outgoing(whole))
+            if not generation.feeds_back:
+                said = Said.withheld(said.real)
+                placed = [Placed(generation.place(start), chat.encode(MASK)[-1], 0, len(MASK))]
+            self._close_turn(fresh, said, placed, finish, warnings + restorer.warnings())
         if last:
             yield last
-
-    def _generate(self, prompt: list[int]) -> Iterator[int]:
-        assert self._id is not None
-        self._line = self._line or self._remote.converse(self._encoder.layer)
-        tokens = list(prompt)
-        # A template may rewrite earlier turns, and a reply may tokenize differently when it is read back.
-        kept = len(commonprefix([self._cached, tokens[:-1]])) if self._encoder.causal else 0  # noqa: RUF071
-        while len(tokens) <= self._limit and len(tokens) - len(prompt) < self._settings.max_new_tokens:
-            start = self._encoder.position(kept) if kept else 0
-            record = partial(self._ledger.add_request, self._id, len(self.turns), start, tokens[kept:])
-            token = self._line.next_token(
-                start, self._narrowed(self._encoder.encode(tokens, kept)), self._sampling, record
-            )
-            self._cached, kept = list(tokens), len(tokens)
-            if token in self._shared.offer.stop_tokens:
-                return
-            tokens.append(token)
-            yield token
-
-    def _narrowed(self, states: Tensor) -> Tensor:
-        return states.to(DTYPES[self._settings.wire]) if self._settings.wire else states
 
     def _close_turn(
         self,
         fresh: list[tuple[str, Marked, Outgoing]],
-        sent: str,
-        shown: str,
+        reply: Said,
         placed: list[Placed],
         finish: str,
         warnings: list[str],
     ) -> None:
         assert self._id is not None
-        number, (_, marked, outgoing) = len(self.turns), fresh[-1]
+        number, (_, marked, outgoing), sent = len(self.turns), fresh[-1], reply.outgoing.text
         swaps = [
             (swap.kind, real.text[slice(*swap.real)], hidden.text[slice(*swap.sent)])
             for _, real, hidden in fresh
             for swap in hidden.swaps
         ]
-        self.turns.append(Turn(number, marked.text, shown, outgoing.text, sent, finish, swaps, warnings))
-        self._history.append(Message("assistant", sent))
-        reply = MessageEntry(turn=number, role="assistant", real=shown, sent=sent, tokens=placed)
-        self._ledger.add_message(self._id, reply)
+        self.turns.append(Turn(number, marked.text, reply.real, outgoing.text, sent, finish, swaps, warnings))
+        self._history.append(reply)
+        entry = MessageEntry(turn=number, role="assistant", real=reply.real, sent=sent, tokens=placed)
+        entry.swaps = list(reply.outgoing.swaps)
+        self._ledger.add_message(self._id, entry)
         append_turn(self._transcript, self._settings, self.turns[-1])

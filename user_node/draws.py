@@ -1,5 +1,6 @@
 """Private randomness: streams of HMAC-SHA256 blocks under the user's secret."""
 
+import hashlib
 import hmac
 import random
 import secrets
@@ -34,6 +35,9 @@ class Draws(random.Random):
 
     def random(self) -> float:
         return self.getrandbits(53) / (1 << 53)
+
+    def randbytes(self, n: int) -> bytes:
+        return hashlib.shake_256(self._next_block()).digest(n)
 
     def seed(self, *args: Any, **kwargs: Any) -> None:
         """The key is the only seed."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from splitveil.memory import Memory
 from splitveil.stack import Stack
+from user_node.prompt import Prompt
 from user_node.shared import Shared
 
 
@@ -19,12 +20,17 @@ class Encoder:
         self, shared: Shared, layer: int | None = None, stack: Stack | None = None, prefix: Sequence[int] = ()
     ) -> None:
         self.layer = shared.split if layer is None else layer
-        self._engine, self._stack = shared.engine, stack or shared.stack
+        self.shared, self._stack = shared, stack or shared.stack
         self._prefix = list(prefix)
         self._memory = Memory()
+        self.prompt = Prompt([])
 
     def close(self) -> None:
         self._memory.close()
+
+    def open_turn(self, prompt: Prompt) -> None:
+        """Called before anything of a turn is sent, so it may still refuse with `BadInput`."""
+        self.prompt = prompt
 
     def position(self, index: int) -> int:
         """Where the conversation's token number `index` lies on the wire."""
@@ -34,4 +40,4 @@ class Encoder:
         """States [n, width] for the tokens after the first `kept`. If none is kept, they start at position 0."""
         self._memory.rewind(self.position(kept) if kept else 0)
         fresh = tokens[kept:] if kept else [*self._prefix, *tokens]
-        return self._engine.extend(self._stack, self._memory, torch.tensor(fresh), 0, self.layer)
+        return self.shared.engine.extend(self._stack, self._memory, torch.tensor(fresh), 0, self.layer)

@@ -1,9 +1,10 @@
 """Scheme keys on disk, each tied to one model and split."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import safetensors.torch
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from splitveil.errors import BadInput
 from splitveil.files import check_format, write_private
 from splitveil.stack import Stack
+from user_node.draws import Draws
 from user_node.shared import Shared
 
 FORMAT = 1
@@ -30,6 +32,8 @@ class Recipe(BaseModel):
     target: Literal["labels", "plain"]
     corpus: Path | None
     corpus_digest: str
+    tail: int = 0  # the last layers that the provider shared
+    options: dict[str, Any] = {}  # the scheme's own dials
 
 
 @dataclass
@@ -39,15 +43,29 @@ class Key:
     done: int = 0  # steps
     optimiser: dict[str, Tensor] = field(default_factory=dict)  # only while training is unfinished
     id: str = ""
-    _stack: Stack | None = None
+    _stacks: dict[str, Stack] = field(default_factory=dict)
 
-    def stack(self, shared: Shared) -> Stack:
-        """The shared layers with this key's weights in their place."""
-        self._stack = self._stack or shared.private_copy(self.tensors)
-        return self._stack
+    def stack(self, shared: Shared, part: str = "", with_tail: bool = False) -> Stack:
+        """The shared layers with this key's weights in their place: those whose names begin with `part`."""
+        if part not in self._stacks:
+            self._stacks[part] = shared.private_copy(under(part, self.tensors), with_tail)
+        return self._stacks[part]
+
+    def draws(self) -> Draws:
+        """The stream for its training."""
+        return Draws(bytes(self.tensors["seed"].tolist()))
+
+    def weights(self) -> dict[str, Tensor]:
+        """Its floating-point tensors. Where a stack holds one, it is that stack's own, so training reaches it."""
+        held = {
+            part + name: weight
+            for part, stack in self._stacks.items()
+            for name, weight in stack.model.named_parameters()
+        }
+        return {name: held.get(name, tensor) for name, tensor in self.tensors.items() if tensor.is_floating_point()}
 
     def save(self, path: Path) -> None:
-        tensors = {f"key.{name}": tensor.detach().cpu() for name, tensor in self.tensors.items()}
+        tensors = {f"key.{name}": tensor.detach().cpu().contiguous() for name, tensor in self.tensors.items()}
         digest = hashlib.sha256()
         for _, tensor in sorted(tensors.items()):
             digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
@@ -70,6 +88,14 @@ class Key:
             return cls(recipe, groups["key"], int(about["done"]), groups["optimiser"], about["id"])
         except (SafetensorError, KeyError, ValueError):
             raise BadInput(f"{path} is damaged, or is not a key") from None
+
+
+def under(part: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(part): tensor for name, tensor in tensors.items() if name.startswith(part)}
+
+
+def named(part: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {part + name: tensor for name, tensor in tensors.items()}
 
 
 class Keyring:

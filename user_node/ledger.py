@@ -1,16 +1,16 @@
 """The truth behind each request, by which the scorer lines the provider's log up with the user's text."""
 
 import json
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from splitveil.files import open_database
+from splitveil.files import Store
 from user_node.keys import Recipe
 from user_node.marks import Span
+from user_node.prompt import Placed
 from user_node.settings import ConversationSettings
 from user_node.text import Swap
 
@@ -25,13 +25,6 @@ CREATE TABLE IF NOT EXISTS requests (
 CREATE INDEX IF NOT EXISTS messages_by_conversation ON messages (conversation);
 CREATE INDEX IF NOT EXISTS requests_by_conversation ON requests (conversation)
 """
-
-
-class Placed(NamedTuple):
-    position: int  # on the wire, when it was first there
-    token: int
-    start: int  # in the message as sent
-    end: int
 
 
 class MessageEntry(BaseModel):
@@ -59,14 +52,9 @@ class Recorded(NamedTuple):
     digests: dict[int, list[bytes]]  # of each turn's requests, in order
 
 
-class Ledger:
+class Ledger(Store):
     def __init__(self, path: Path) -> None:
-        self._database = open_database(path, _SCHEMA, FORMAT)
-        self._lock = threading.Lock()
-
-    def close(self) -> None:
-        with self._lock:
-            self._database.close()
+        super().__init__(path, _SCHEMA, FORMAT)
 
     def add_conversation(self, entry: ConversationEntry) -> int:
         return self._write("INSERT INTO conversations VALUES (NULL, ?)", entry.model_dump_json())
@@ -89,7 +77,3 @@ class Ledger:
             ):
                 digests.setdefault(turn, []).append(digest)
             yield Recorded(number, ConversationEntry.model_validate_json(entry), messages, digests)
-
-    def _write(self, statement: str, *values: object) -> int:
-        with self._lock, self._database:
-            return self._database.execute(statement, values).lastrowid or 0

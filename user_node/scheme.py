@@ -5,15 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from splitveil.errors import BadInput
+from splitveil.v1.provider_pb2 import DescribeReply
 from user_node.draws import Draws
 from user_node.encoder import Encoder
-from user_node.keys import Key
+from user_node.finisher import Finisher
+from user_node.keys import Key, Recipe
+from user_node.model_training import ModelTrainer
+from user_node.needs import Need
+from user_node.remote import Remote
 from user_node.shared import Shared
 from user_node.standin.policy import Policy
 from user_node.text import TextStep
+from user_node.traffic import Traffic
 from user_node.training import Trainer
+
+_PARTS = ("text_step", "encoder", "finisher", "traffic", "trainer", "model_trainer")
 
 
 @dataclass(frozen=True)
@@ -22,8 +31,12 @@ class Scheme:
 
     name: str
     text_step: Callable[[Policy, Draws], TextStep] | None = None
-    encoder: Callable[[Shared, Key | None, Draws], Encoder] | None = None
+    encoder: Callable[[Shared, Key, Draws], Encoder] | Callable[[Shared, None, Draws], Encoder] | None = None
+    finisher: Callable[[Shared, Key], Finisher] | None = None
+    traffic: type[Traffic] | None = None
     trainer: type[Trainer] | None = None
+    model_trainer: type[ModelTrainer] | None = None
+    needs: tuple[Need, ...] = ()
     proof: str = ""  # what is proved about it, if anything
     key_name: str = ""  # of the part that has the trainer
 
@@ -33,20 +46,41 @@ class Scheme:
         object.__setattr__(self, "key_name", self.key_name or self.name)
 
     def __add__(self, other: Scheme) -> Scheme:
-        for part in ("text_step", "encoder", "trainer"):
+        refusal = f"{self.name} and {other.name} cannot combine"
+        for part in _PARTS:
             if getattr(self, part) and getattr(other, part):
-                raise BadInput(f"{self.name} and {other.name} cannot combine: each has a {part.replace('_', ' ')}")
+                raise BadInput(f"{refusal}: each has its own {part.replace('_', ' ')}")
+        for one, rest in ((self, other), (other, self)):
+            if one.finisher and (rest.encoder or rest.traffic):
+                raise BadInput(f"{refusal}: a finisher is trained for its own scheme's states")
+            if one.trainer and one.trainer.for_messages and rest.text_step:
+                raise BadInput(f"{refusal}: the key is made for given messages, and the text step would change them")
+            if one.traffic and rest.encoder:
+                raise BadInput(f"{refusal}: a traffic pattern is made for its own scheme's states")
         return Scheme(
             f"{self.name}+{other.name}",
-            self.text_step or other.text_step,
-            self.encoder or other.encoder,
-            self.trainer or other.trainer,
-            self.proof or other.proof,
-            (self if self.trainer else other).key_name,
+            **{part: getattr(self, part) or getattr(other, part) for part in _PARTS},
+            needs=self.needs + other.needs,
+            proof=self.proof or other.proof,
+            key_name=(self if self.trainer else other).key_name,
         )
+
+    def check(self, offer: DescribeReply) -> None:
+        if lacking := next(filter(None, (need(offer) for need in self.needs)), None):
+            raise BadInput(f"{self.name} needs {lacking}")
+
+    def proves(self, recipe: Recipe | None) -> str:
+        """A key's options may narrow the proof, or forgo it."""
+        return self.trainer.Options(**recipe.options).proves(self.proof) if self.trainer and recipe else self.proof
 
     def start_text_step(self, policy: Policy, draws: Draws) -> TextStep:
         return self.text_step(policy, draws.child("text")) if self.text_step else TextStep()
 
-    def start_encoder(self, shared: Shared, key: Key | None, draws: Draws) -> Encoder:
+    def start_encoder(self, shared: Shared, key: Any, draws: Draws) -> Encoder:
         return self.encoder(shared, key, draws.child("encoder")) if self.encoder else Encoder(shared)
+
+    def start_finisher(self, shared: Shared, key: Key | None) -> Finisher | None:
+        return self.finisher(shared, key) if self.finisher and key else None
+
+    def start_traffic(self, remote: Remote, enter: int, leave: int | None, draws: Draws) -> Traffic:
+        return (self.traffic or Traffic)(remote, enter, leave, draws.child("traffic"))

@@ -8,6 +8,7 @@ from queue import SimpleQueue
 
 import grpc
 
+from splitveil.engine import apart
 from splitveil.errors import BadInput, Fault
 from splitveil.transport import status_of
 from splitveil.v1 import user_pb2 as wire
@@ -37,7 +38,12 @@ class UserService(user_pb2_grpc.UserServicer):
             untrained = {
                 self._client.scheme(name).key_name for name in request.schemes if self._client.needs_training(name)
             }
-        return wire.CheckReply(untrained=sorted(untrained))
+        schemes = [self._client.scheme(name) for name in request.schemes]
+        return wire.CheckReply(
+            untrained=sorted(untrained),
+            interleaved=[each.name for each in schemes if each.traffic and each.traffic.interleaved],
+            for_messages=[each.key_name for each in schemes if each.trainer and each.trainer.for_messages],
+        )
 
     def Train(self, request: wire.TrainRequest, context: grpc.ServicerContext) -> Iterator[wire.TrainReply]:
         reports: SimpleQueue[wire.TrainReply | None] = SimpleQueue()
@@ -49,10 +55,11 @@ class UserService(user_pb2_grpc.UserServicer):
 
         with _reported(context):
             settings = TrainingSettings.model_validate_json(request.settings)
-            training = self._trainer.submit(self._client.train, request.scheme, settings, progress)
+            training = self._trainer.submit(apart, lambda: self._client.train(request.scheme, settings, progress))
             training.add_done_callback(lambda _: reports.put(None))
             yield from iter(reports.get, None)
-            yield wire.TrainReply(summary=_summary(training.result()))
+            key = training.result()
+            yield wire.TrainReply(summary=_summary(key) if key else f"{request.scheme} has no key, and is ready")
 
     def Chat(self, requests: Iterator[wire.ChatRequest], context: grpc.ServicerContext) -> Iterator[wire.ChatReply]:
         with _reported(context), self._client.conversation(**json.loads(next(requests).opening)) as conversation:
@@ -71,7 +78,8 @@ class UserService(user_pb2_grpc.UserServicer):
 
 def _summary(key: Key) -> str:
     recipe = key.recipe
-    return f"{recipe.scheme} key {key.id}: {key.done} steps, for conversations of up to {recipe.length} tokens"
+    dials = "".join(f", {name}={value}" for name, value in recipe.options.items() if name != "batch")
+    return f"{recipe.scheme} key {key.id}: {key.done} steps on conversations of up to {recipe.length} tokens{dials}"
 
 
 @contextmanager

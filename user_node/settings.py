@@ -1,7 +1,7 @@
 """What a user chooses for a conversation or a key."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -36,4 +36,9 @@ class TrainingSettings(BaseModel):
     steps: int | None = Field(default=None, ge=1)
     corpus: Path | None = None
     length: int | None = Field(default=None, ge=16)
+    at_least: int = 0  # the length that a key which is bounded by its length should reach, where the model allows
     target: Literal["labels", "plain"] | None = None
+    size: Literal["quick", "full"] | None = None
+    options: dict[str, Any] = {}  # the scheme's own dials
+    messages: list[list[tuple[str, str]]] = []  # conversations, as roles and texts, for a key that is made for them
+    seed: int | None = None

@@ -37,6 +37,8 @@ class Restorer:
 class TextStep:
     """One conversation's text step. This one changes nothing."""
 
+    blind = False  # True says that what it sends is picked without sight of what it hides, so there is no code to break
+
     def hide(self, message: Marked) -> Outgoing:
         """Called once for each system or user message, in order. If it raises, nothing is sent."""
         return Outgoing(message.text)

@@ -1,48 +1,60 @@
-"""Making a key: the loop, its checkpoints, and what a scheme must supply."""
+"""Making a key, and what a scheme must supply for it."""
 
-import random
-import time
-from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
 
-import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from splitveil.corpus import Corpus
-from splitveil.errors import BadInput, Fault
+from splitveil.errors import BadInput
 from splitveil.progress import Progress
+from user_node.draws import Draws
 from user_node.keys import Key, Keyring, Recipe
+from user_node.learning import Learner, descend, fresh_key
 from user_node.remote import Remote
-from user_node.settings import DEFAULT_LENGTH, TrainingSettings
+from user_node.settings import TrainingSettings
 from user_node.shared import Shared
 
-CHECKPOINT_SECONDS = 30
-WARM_UP_STEPS = 5
+SOFT_CHOICES = 32
 
 
-class Trainer(ABC):
+@dataclass(frozen=True)
+class Order:
+    """All that a fresh key is made from."""
+
+    recipe: Recipe
+    corpus: Corpus
+    draws: Draws
+    messages: list[list[tuple[str, str]]]
+
+
+class Trainer(Learner):
     """A scheme's way of making a key. `corpus` is public: the provider can read whatever is trained on."""
 
-    steps = 100
-    length = DEFAULT_LENGTH
-    learning_rate = 1e-3
-    spare_positions = 0  # those that its encoder adds to a conversation
+    trains_encoder = True  # False spares the audit from training its imitations
+    for_messages = False  # whether it is made for the very messages that it will carry
 
     def __init__(self, shared: Shared, remote: Remote, corpus: Corpus, key: Key) -> None:
-        self.shared, self.remote, self.corpus, self.key = shared, remote, corpus, key
+        super().__init__(corpus, key)
+        self.shared, self.remote = shared, remote
 
     @classmethod
-    @abstractmethod
-    def draw(cls, shared: Shared, recipe: Recipe) -> dict[str, Tensor]:
+    def draw(cls, shared: Shared, order: Order) -> dict[str, Tensor]:
         """A fresh key's tensors."""
+        return {}
 
-    def parameters(self) -> dict[str, Tensor]:
-        """What is trained, by its name in the key."""
-        return {name: tensor for name, tensor in self.key.tensors.items() if tensor.is_floating_point()}
+    def rows(self, draws: Draws, length: int | None = None) -> Tensor:
+        """A batch of public rows, with one token more than the length, which is the last one's label."""
+        return self.corpus.rows(self.shared.chat, self.options.batch, (length or self.key.recipe.length) + 1, draws)
 
-    @abstractmethod
-    def loss(self, step: int, draws: random.Random) -> Tensor:
-        """`draws` is for picking public text, and is the same when a step is repeated."""
+    def next_token_loss(self, states: Tensor, layer: int, rows: Tensor) -> Tensor:
+        """Through the provider's gradient. `states` are of `rows` less their last token, behind any prefix."""
+        prefix = states.shape[1] - rows.shape[1] + 1
+        if self.key.recipe.target == "labels":
+            return self.remote.loss(states, layer, pad(rows[:, 1:], (prefix, 0), value=-1))
+        choices, logprobs = self.remote.predict(self.shared.stack.encode(rows[:, :-1], layer), layer, SOFT_CHOICES)
+        behind = (0, 0, prefix, 0)
+        return self.remote.loss(states, layer, pad(choices, behind, value=-1), pad(logprobs.softmax(-1), behind))
 
 
 def train(
@@ -52,77 +64,33 @@ def train(
     shared: Shared,
     remote: Remote,
     keyring: Keyring,
+    draws: Draws,
     progress: Progress,
 ) -> Key:
     """Make the key, or go on from its checkpoint, or train a finished key further."""
-    paths = [path for path in (keyring.checkpoint_path(name), keyring.path(name)) if path.exists()]
-    key = keyring.read(paths[0]) if paths else None
-    recipe, corpus = _recipe(name, method, settings, shared, key)
-    if key and key.done >= recipe.steps and paths[0] == keyring.path(name):
-        if recipe.model_dump(exclude={"steps", "corpus"}) != key.recipe.model_dump(exclude={"steps", "corpus"}):
-            raise BadInput(f"the {name} key has had its {key.done} steps; to train it further, give more --steps")
-        return key
-    key = key or Key(recipe, method.draw(shared, recipe))
-    key.recipe = recipe
-    progress(f"Training the {name} key", key.done, recipe.steps)
-    _descend(method(shared, remote, corpus.split()[0], key), keyring, progress)
+    path, checkpoint, offer = keyring.path(name), keyring.checkpoint_path(name), shared.offer
+    key = next((keyring.read(each) for each in (checkpoint, path) if each.exists()), None)
+    room = min(offer.context, offer.max_positions)
+    fixed = {"scheme": name, "model": offer.model, "split": shared.split, "tail": offer.tail}
+    recipe, corpus = method.recipe(settings, key and key.recipe, room, **fixed)
+    if key and method.continues(key.recipe, recipe) and not (method.for_messages and settings.messages):
+        recipe.tail, replaces = key.recipe.tail, False
+        if key.done >= recipe.steps and not checkpoint.exists():
+            if (recipe.length, recipe.target) != (key.recipe.length, key.recipe.target):
+                raise BadInput(f"the {name} key has had its {key.done} steps; to train it further, give more --steps")
+            return key
+    else:
+        order = Order(recipe, corpus.split()[0], draws, settings.messages)
+        key, replaces = (
+            fresh_key(recipe, {k: v.to(shared.device) for k, v in method.draw(shared, order).items()}, draws),
+            True,
+        )
+    if replaces and (old := keyring.get(name)):
+        path.replace(path.with_suffix(f".replaced-{old.id}"))
+    key.recipe, task = recipe, f"Training the {name} key"
+    progress(task, key.done, recipe.steps)
+    descend(method(shared, remote, corpus.split()[0], key), checkpoint, task, progress)
     key.optimiser, key.recipe.steps = {}, key.done
-    key.save(keyring.path(name))
-    keyring.checkpoint_path(name).unlink(missing_ok=True)
+    key.save(path)
+    checkpoint.unlink(missing_ok=True)
     return key
-
-
-def _recipe(
-    name: str, method: type[Trainer], settings: TrainingSettings, shared: Shared, key: Key | None
-) -> tuple[Recipe, Corpus]:
-    room = min(shared.offer.context, shared.offer.max_positions) - method.spare_positions
-    start = {"steps": method.steps, "length": min(method.length, room), "target": "labels", "corpus": None}
-    chosen: dict[str, Any] = (key.recipe.model_dump() if key else start) | settings.model_dump(exclude_none=True)
-    if chosen["length"] > room:
-        raise BadInput(f"a {name} key for this model can be trained for at most {room} tokens")
-    corpus = Corpus.load(chosen["corpus"])
-    fixed = {"scheme": name, "model": shared.offer.model, "split": shared.split, "corpus_digest": corpus.digest}
-    return Recipe.model_validate(chosen | fixed), corpus
-
-
-def _descend(trainer: Trainer, keyring: Keyring, progress: Progress) -> None:
-    key, parameters = trainer.key, trainer.parameters()
-    if not parameters:
-        key.done = key.recipe.steps
-        return
-    weights = [weight.requires_grad_() for weight in parameters.values()]
-    optimiser = torch.optim.AdamW(weights, weight_decay=0, betas=(0.9, 0.98), fused=True)
-    for full_name, moment in key.optimiser.items():
-        name, _, kind = full_name.rpartition("/")
-        optimiser.state[parameters[name]][kind] = moment
-
-    def keep() -> None:
-        key.tensors |= {name: weight.detach() for name, weight in parameters.items()}
-        key.optimiser = {
-            f"{name}/{kind}": moment
-            for name, weight in parameters.items()
-            for kind, moment in optimiser.state[weight].items()
-        }
-
-    saved = time.monotonic()
-    try:
-        for step in range(key.done, key.recipe.steps):
-            loss = trainer.loss(step, random.Random(step))
-            optimiser.zero_grad()
-            loss.backward()
-            if not torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
-                raise Fault("training diverged; the last good step is kept")
-            taken = max((int(state.get("step", 0)) for state in optimiser.state.values()), default=0)
-            pace = min((taken + 1) / WARM_UP_STEPS, 1.0, 2 * (1 - step / key.recipe.steps))
-            optimiser.param_groups[0]["lr"] = trainer.learning_rate * pace
-            optimiser.step()
-            key.done = step + 1
-            progress(f"Training the {key.recipe.scheme} key", key.done, key.recipe.steps)
-            if time.monotonic() - saved > CHECKPOINT_SECONDS:
-                keep()
-                key.save(keyring.checkpoint_path(key.recipe.scheme))
-                saved = time.monotonic()
-    finally:
-        keep()
-        if key.done < key.recipe.steps:
-            key.save(keyring.checkpoint_path(key.recipe.scheme))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from orchestration.audit.truth import Unit
 from provider_node.evidence.case import Attack, Case, Guess, Imitation, NotApplicable
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS, Stream, group_by_key
@@ -20,6 +21,11 @@ class Reading:
         listed = guess.tolist() if isinstance(guess, Tensor) else guess
         nested = (each if isinstance(each, Sequence) else [each] for each in listed)
         self._tokens = [[int(token) for token in each if token >= 0] for each in nested]
+
+    def of(self, unit: Unit) -> list[int]:
+        """A unit that shares its position with others gets its own stretch of what is guessed there."""
+        guessed = self.at(unit.positions)[unit.skip :]
+        return guessed[: len(unit.tokens)] if unit.crowded else guessed
 
     def at(self, positions: Iterable[int]) -> list[int]:
         """A position without a guess holds its place, so that the rest stay aligned."""
@@ -40,7 +46,7 @@ def attack_streams(
     log: Log,
     public: Public,
     attacks: Sequence[Attack],
-    imitations: Callable[[Sequence[Stream]], list[Imitation]],
+    imitations: Callable[[Sequence[Stream]], list[Callable[[], Imitation]]],
     findings: Findings,
 ) -> None:
     groups = group_by_key(streams)

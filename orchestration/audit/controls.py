@@ -25,7 +25,7 @@ STRONGEST_ON_PLAIN = ("inverter", "matching")
 
 def plain_is_read(client: Client, public: Public, attacks: Sequence[Attack], blind: Blind) -> dict[str, Any]:
     """Held-out public text goes through `client`, a scratch pair that is still unused, and must be read back."""
-    room = public.stack.context - sum(map(len, public.template)) - 4
+    room = public.stack.context - sum(map(len, public.chat.template)) - 4
     for text in public.corpus.split()[1].texts("user")[:PROMPTS]:
         with client.conversation(scheme="plain", max_new_tokens=2) as conversation:
             opening = public.chat.decode(public.chat.encode(text)[: min(PROMPT_TOKENS, room)])

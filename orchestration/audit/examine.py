@@ -1,6 +1,6 @@
 """The audit of one model's part of a log."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,7 +10,9 @@ from orchestration.audit.attacking import Findings, attack_streams
 from orchestration.audit.blind import Blind
 from orchestration.audit.controls import plain_is_read, wrong_text_is_not
 from orchestration.audit.exhibits import reconstruct
+from orchestration.audit.given import given_away
 from orchestration.audit.imitate import Imitated, imitate
+from orchestration.audit.links import Links, links_of
 from orchestration.audit.ranks import true_ranks
 from orchestration.audit.scoring import Scored, score
 from orchestration.audit.truth import Truth, align
@@ -18,13 +20,14 @@ from orchestration.evaluation.records import quality_of
 from orchestration.home import Home
 from orchestration.scratch import scratch_pair
 from provider_node.evidence.case import Attack, Imitation
+from provider_node.evidence.linking import link_steps, linked_streams
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import Stream, read_streams
 from provider_node.log import Log
 from provider_node.model import Model
 from splitveil.progress import tracked
 from user_node.client import Client
-from user_node.ledger import Recorded
+from user_node.ledger import ConversationEntry, Recorded
 
 
 @dataclass
@@ -33,7 +36,9 @@ class Examination:
 
     findings: Findings = field(default_factory=Findings)
     scored: list[Scored] = field(default_factory=list)
-    shortfalls: dict[Truth, str] = field(default_factory=dict)
+    imitated: dict[Truth, Imitated] = field(default_factory=dict)
+    links: dict[Truth, Links] = field(default_factory=dict)
+    given_away: list[dict[str, Any]] = field(default_factory=list)
     quality: dict[Truth, dict[str, Any]] = field(default_factory=dict)
     ranks: dict[Truth, list[tuple[int, int]]] = field(default_factory=dict)
     controls: list[dict[str, Any]] = field(default_factory=list)
@@ -50,17 +55,27 @@ def examine(
     attacks: Sequence[Attack],
     plugins: Sequence[str],
     result: Examination,
+    secret: bytes | None = None,
 ) -> None:
+    """An experiment gives the `secret` of the scratch homes, so that its imitations can be repeated."""
     streams = read_streams(log, model.fingerprint, model.stack.width)
+    steps = link_steps(log, model.fingerprint, public)
+    # A wrong link must not pass for privacy, so the step that ends each turn is read whatever was linked to it.
+    streams += linked_streams(steps, log, {digests[-1] for each in recorded for digests in each.digests.values()})
+    result.given_away.append(given_away(log, model.fingerprint))
     by_digest = {digest: stream for stream in streams for digest in stream.digests}
     aligned = [align(each, by_digest, model.chat) for each in recorded]
     truths, blind = [truth for truth in aligned if truth.passages], Blind(public)
+    result.links |= {truth: links_of(each, steps) for truth, each in zip(aligned, recorded, strict=True)}
     result.missing_turns += sum(truth.missing_turns for truth in aligned)
     with ExitStack() as pairs:
 
         @cache
-        def scratch(split: int) -> Client:
-            return pairs.enter_context(scratch_pair(model, split, plugins))
+        def pair(split: int, tail: int) -> Client:
+            return pairs.enter_context(scratch_pair(model, split, plugins, tail, secret))
+
+        def scratch(entry: ConversationEntry) -> Client:
+            return pair(entry.split, entry.recipe.tail if entry.recipe else 0)
 
         for layer in sorted({stream.enter for stream in streams}):
             with scratch_pair(model, layer) as client:
@@ -72,10 +87,10 @@ def examine(
             if (method := f"{entry.settings.scheme} {entry.split} {entry.recipe}") not in methods:
                 methods[method] = imitate(entry, public, scratch, plugins)
             imitated |= dict.fromkeys((passage.stream for passage in truth.passages), methods[method])
-            result.shortfalls[truth] = methods[method].shortfall
+            result.imitated[truth] = methods[method]
             result.quality[truth] = quality_of(home, entry, model, scratch, public.progress)
 
-    def imitations(group: Sequence[Stream]) -> list[Imitation]:
+    def imitations(group: Sequence[Stream]) -> list[Callable[[], Imitation]]:
         used = {imitated[stream].name: imitated[stream].encoders for stream in group if stream in imitated}
         return [encoder for encoders in used.values() for encoder in encoders]
 

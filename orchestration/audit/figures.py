@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from orchestration.audit.examine import Examination
+from orchestration.audit.links import link_figures
 from orchestration.audit.ranks import rank_metrics
 from orchestration.audit.readable import readable_text
 from orchestration.audit.scoring import METRICS, NOTHING, Scored, unit_hits
@@ -24,14 +25,15 @@ def scheme_figures(scored: Sequence[Scored], result: Examination, proved: str, v
         "quality": result.quality[truths[-1]],
         "attacks": _by_attack(scored),
         "not_run": _not_run(scored, result),
-        "imitation_shortfall": max(result.shortfalls[truth] for truth in truths),
+        "imitation_shortfall": max(result.imitated[truth].shortfall for truth in truths),
+        "linking": link_figures([link for truth in truths for link in result.links[truth]]),
         "proved": proved,
         "ranks": rank_metrics([rank for truth in truths for rank in result.ranks[truth]]),
         "each_secret": [line for each in scored for line in _each_secret(each)],
         **_in_detail(scored, result, figures["prompt_tokens"]["attack"]),
         "breakdown": _breakdown(scored, result),
     }
-    if figures["imitation_shortfall"].endswith("--plugin"):
+    if not all(result.imitated[truth].name for truth in truths):
         # Pooled with another scheme's conversations, it may have been read by that scheme's imitation.
         figures["attacks"].pop("imitation", None)
         figures["not_run"]["imitation"] = figures["imitation_shortfall"]
@@ -101,6 +103,7 @@ def _breakdown(scored: Sequence[Scored], result: Examination) -> list[dict[str, 
             "model": entry.model,
             "split": entry.split,
             "settings": settings,
+            "options": entry.recipe.options if entry.recipe else {},
         }
         groups.setdefault(repr(about), (about, []))[1].append(each)
     return [

@@ -4,11 +4,13 @@ import hashlib
 import inspect
 import random
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -19,40 +21,43 @@ from provider_node.evidence.streams import NO_GUESS
 from splitveil.chat import Message
 from splitveil.errors import BadInput
 from user_node.client import Client
-from user_node.draws import Draws
-from user_node.keys import Recipe
-from user_node.ledger import ConversationEntry, MessageEntry, Placed
+from user_node.draws import Draws, conversation_draws
+from user_node.keys import Key, Recipe
+from user_node.ledger import ConversationEntry, MessageEntry
 from user_node.marks import Marked
+from user_node.prompt import Prompt, placed_in
 from user_node.scheme import Scheme
 from user_node.schemes import find_scheme
 from user_node.settings import TrainingSettings
 from user_node.standin.policy import Policy
-from user_node.standin.step import StandIns
 
 KEYLESS_LENGTH = 128
+OWN_MESSAGES = 4  # for a key that is made for given messages
+
+Scratch = Callable[[ConversationEntry], Client]
 
 
 class Imitated(NamedTuple):
-    name: str  # the same for schemes that share a method
-    encoders: list[Imitation]
+    name: str  # the same for schemes that share a method, and empty if there is no imitation
+    encoders: list[Callable[[], Imitation]]
     shortfall: str = ""  # why it is weaker than the real thing, or is missing
 
 
-def imitate(
-    entry: ConversationEntry, public: Public, scratch: Callable[[int], Client], plugins: Sequence[str]
-) -> Imitated:
+def imitate(entry: ConversationEntry, public: Public, scratch: Scratch, plugins: Sequence[str]) -> Imitated:
     try:
         scheme = find_scheme(entry.settings.scheme, plugins)
     except BadInput:
         return Imitated("", [], f"{entry.settings.scheme} is not built in; give audit its --plugin")
     if scheme.encoder is None and not _has_text_to_learn(scheme):
         # Its method is the public encoder.
-        rows = public.rows[: public.budget.imitation_tokens // public.rows.shape[1]]
-        found = public.cached(
-            f"imitation-public-{entry.split}", lambda: {"states": public.states(entry.split)[: len(rows)]}
+        rows, name = public.rows[: public.budget.imitation_tokens // public.rows.shape[1]], f"public-{entry.split}"
+        path = public.stored(
+            f"imitation-{name}-0", lambda: {"states": public.states(entry.split)[: len(rows)], "tokens": rows}
         )
-        return Imitated(f"public-{entry.split}", [Imitation(found["states"], rows.clone())])
+        return Imitated(name, [partial(_load, path, public)])
     recipe, shortfall = entry.recipe, ""
+    if recipe and scheme.trainer and not scheme.trainer.trains_encoder:
+        recipe = recipe.model_copy(update={"steps": 0})
     if recipe and (most := public.budget.imitation_steps) and recipe.steps > most:
         shortfall = f"its keys had {most} training steps, not the {recipe.steps} of yours; use --budget full"
         recipe = recipe.model_copy(update={"steps": most})
@@ -61,60 +66,80 @@ def imitate(
     sources = [inspect.getsourcefile(inspect.getmodule(part) or Scheme) for part in parts if part]
     method = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources if source))
     method.update(f"{entry.split} {recipe or scheme.name} {parts[0] and entry.settings.policy}".encode())
-    name, encoders = method.hexdigest()[:16], []
+    name, encoders = method.hexdigest()[:16], list[Callable[[], Imitation]]()
     for number in range(public.budget.imitations):
-        make = partial(_make, scheme, entry.settings.policy, recipe, public, partial(scratch, entry.split), number)
-        found = public.cached(f"imitation-{name}-{number}", make)
-        encoders.append(Imitation(found["states"], found["tokens"].cpu()))
+        make = partial(_make, scheme, entry.settings.policy, recipe, public, partial(scratch, entry), number)
+        encoders.append(partial(_load, public.stored(f"imitation-{name}-{number}", make), public))
     return Imitated(name, encoders, shortfall)
+
+
+def _load(path: Path, public: Public) -> Imitation:
+    found = safetensors.torch.load_file(path)
+    return Imitation(found["states"].to(public.stack.device, torch.float32), found["tokens"])
 
 
 def _make(
     scheme: Scheme, policy: Policy, recipe: Recipe | None, public: Public, scratch: Callable[[], Client], number: int
 ) -> dict[str, Tensor]:
-    client, key = scratch(), None
-    if recipe:
-        # What a key was trained on is public: the provider saw it go by.
-        corpus = recipe.corpus if recipe.corpus and recipe.corpus.is_file() else None
-        settings = TrainingSettings(steps=recipe.steps, length=recipe.length, target=recipe.target, corpus=corpus)
-        client.keyring.path(scheme.key_name).unlink(missing_ok=True)
-        task = f"Imitating {scheme.key_name}, key {number + 1} of {public.budget.imitations}"
-        with torch.enable_grad():
-            key = client.train(scheme.name, settings, lambda _, done, total: public.progress(task, done, total))
-    length = recipe.length if recipe else min(KEYLESS_LENGTH, public.stack.context // 2)
-    count, draws = max(public.budget.imitation_tokens // length, 2), random.Random(number)
-    states, tokens = [], []
-    for real in public.corpus.split()[0].rows(public.chat, count, length, draws).tolist():
-        if _has_text_to_learn(scheme):
-            row, real = _through_text_step(scheme, policy, public, length, draws)
+    client, picks = scratch(), random.Random(number)
+    # Under the scratch home's own secret, which is fresh unless an experiment has set it.
+    draws = conversation_draws(client.folder, number, 0)
+    key, own_rows = _key(scheme, recipe, public, client, number) if recipe else (None, [])
+    length = min(recipe.length if recipe and recipe.steps else KEYLESS_LENGTH, public.stack.context // 2)
+    count, states, tokens = max(public.budget.imitation_tokens // length, 2), [], []
+    rows = public.corpus.split()[0].rows(public.chat, count, length, picks).tolist()
+    for index, real in enumerate(rows):
+        if own_rows:
+            row = real = (own_rows[index % len(own_rows)] + real)[:length]
+        elif _has_text_to_learn(scheme):
+            row, real = _through_text_step(scheme, policy, public, length, picks, draws.child(index))
         else:
-            real[1:] = [
-                draws.randrange(public.stack.vocabulary) if draws.random() < 0.25 else each for each in real[1:]
-            ]
-            row = real
-        encoder = scheme.start_encoder(client.shared, key, Draws.fresh())
-        states.append(encoder.encode(row, 0))
-        tokens.append(torch.full((len(states[-1]),), NO_GUESS))
-        tokens[-1][[encoder.position(index) for index in range(length)]] = torch.tensor(real)
+            vocabulary = public.stack.vocabulary
+            row = real = real[:1] + [picks.randrange(vocabulary) if picks.random() < 0.25 else t for t in real[1:]]
+        with closing(scheme.start_encoder(client.shared, key, draws.child(index))) as encoder:
+            # An encoder that is told what was hidden may send something of it, so some tokens are hidden from it.
+            encoder.open_turn(Prompt(row, {at: [real[at]] for at in range(1, length) if picks.random() < 0.5}))
+            states.append(encoder.encode(row, 0))
+            tokens.append(torch.full((len(states[-1]),), NO_GUESS))
+            tokens[-1][[encoder.position(at) for at in range(length)]] = torch.tensor(real)
     return {"states": torch.stack(states), "tokens": torch.stack(tokens)}
 
 
+def _key(
+    scheme: Scheme, recipe: Recipe, public: Public, client: Client, number: int
+) -> tuple[Key | None, list[list[int]]]:
+    """With the rows that it was made for, if it is of that kind."""
+    # What a key was trained on is public: the provider saw it go by.
+    corpus = recipe.corpus if recipe.corpus and recipe.corpus.is_file() else None
+    settings = TrainingSettings(length=recipe.length, target=recipe.target, corpus=corpus, options=recipe.options)
+    settings.steps, settings.seed = recipe.steps, number
+    if scheme.trainer and scheme.trainer.for_messages:
+        texts = random.Random(number).choices(public.corpus.split()[0].texts("user"), k=OWN_MESSAGES)
+        settings.messages = [[("user", text.replace("<", " ")[: recipe.length // 2])] for text in texts]
+    client.keyring.path(scheme.key_name).unlink(missing_ok=True)
+    task = f"Imitating {scheme.key_name} with {public.budget.imitations} keys"
+
+    def progress(_: str, done: int, total: int) -> None:
+        public.progress(task, number * total + done, public.budget.imitations * total)
+
+    key = client.train(scheme.name, settings, progress)
+    return key, [public.chat.render([Message(*each[0])]).tokens for each in settings.messages]
+
+
 def _has_text_to_learn(scheme: Scheme) -> bool:
-    """Stand-ins are drawn without sight of what they replace. Any other text step may be a code that can be broken."""
-    return scheme.text_step not in (None, StandIns)
+    return scheme.text_step is not None and not getattr(scheme.text_step, "blind", False)
 
 
 def _through_text_step(
-    scheme: Scheme, policy: Policy, public: Public, length: int, draws: random.Random
+    scheme: Scheme, policy: Policy, public: Public, length: int, picks: random.Random, draws: Draws
 ) -> tuple[list[int], list[int]]:
     """The tokens that would be sent, and at each position the real token that it stands for."""
     texts, sent, real = public.corpus.split()[0].texts("user", "assistant"), list[int](), list[int]()
-    step = scheme.start_text_step(policy, Draws.fresh())
+    step = scheme.start_text_step(policy, draws)
     while len(sent) < length:
-        outgoing = step.hide(Marked(text := draws.choice(texts)))
+        outgoing = step.hide(Marked(text := picks.choice(texts)))
         rendering = public.chat.render([Message("user", outgoing.text)])
-        pairs = enumerate(zip(rendering.tokens, rendering.places, strict=True), len(sent))
-        placed = [Placed(position, token, place.start, place.end) for position, (token, place) in pairs if place]
+        placed = [each._replace(position=len(sent) + each.position) for each in placed_in(rendering, 0)]
         message = MessageEntry(
             turn=0, role="user", real=text, sent=outgoing.text, tokens=placed, swaps=list(outgoing.swaps)
         )

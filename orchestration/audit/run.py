@@ -12,6 +12,7 @@ import torch
 from orchestration.audit.examine import Examination, examine
 from orchestration.audit.exhibits import Exhibit, exhibit
 from orchestration.audit.figures import scheme_figures
+from orchestration.audit.given import given_in_words
 from orchestration.audit.report import render
 from orchestration.audit.scoring import Scored
 from orchestration.home import Home
@@ -49,10 +50,10 @@ def run_audit(
     if not home.log.exists():
         raise BadInput(f"there is no log at {home.log}; run a conversation first")
     attacks, text = list(discover(Attack, "provider_node.attacks", plugins).values()), Corpus.load(corpus)
-    result, recorded = Examination(), _read_ledger(home)
+    result, recorded = Examination(), read_ledger(home)
     with closing(Log(home.log)) as log:
         calls = log.calls()
-        used = dict.fromkeys(call.model for call in calls if call.method == "Converse")
+        used = dict.fromkeys(call.model for call in calls if log.has_conversation(call))
         if not used:
             raise BadInput(f"{home.log} holds no conversation; run one first")
         for fingerprint in used:
@@ -67,20 +68,20 @@ def run_audit(
             model.check_cut(max(call.split for call in calls if call.model == fingerprint))
             examine(home, log, model, public, own, attacks, plugins, result)
         result.missing_turns += sum(len(each.digests) for each in recorded if each.entry.model not in used)
-    audit = _assemble(result, budget, attacks, plugins)
+    audit = assemble(result, budget, attacks, plugins)
     write_private(home.path / "audit.json", json.dumps(audit.figures, indent=1).encode())
     write_private(home.path / "report.html", render(audit.figures, audit.exhibits).encode())
     return audit
 
 
-def _read_ledger(home: Home) -> list[Recorded]:
+def read_ledger(home: Home) -> list[Recorded]:
     if not home.ledger.exists():
         return []
     with closing(Ledger(home.ledger)) as ledger:
         return list(ledger)
 
 
-def _assemble(result: Examination, budget: str, attacks: Sequence[Attack], plugins: Sequence[str]) -> Audit:
+def assemble(result: Examination, budget: str, attacks: Sequence[Attack], plugins: Sequence[str]) -> Audit:
     void = [f"the control that {control['control']} failed" for control in result.controls if not control["passed"]]
     void += [f"the {name} attack did not finish, as {reason}" for name, reason in result.findings.crashed.items()]
     if result.missing_turns:
@@ -90,7 +91,9 @@ def _assemble(result: Examination, budget: str, attacks: Sequence[Attack], plugi
     by_scheme: dict[str, list[Scored]] = {}
     for each in result.scored:
         by_scheme.setdefault(each.truth.entry.settings.scheme, []).append(each)
-    schemes = {name: scheme_figures(own, result, _proof(name, plugins), bool(void)) for name, own in by_scheme.items()}
+    schemes = {
+        name: scheme_figures(own, result, _proof(name, own, plugins), bool(void)) for name, own in by_scheme.items()
+    }
     exhibits = [
         exhibit(each, result.findings, {key: schemes[name][key]["attack"] for key in ("prompt_tokens", "reply_tokens")})
         for name, own in by_scheme.items()
@@ -102,7 +105,9 @@ def _assemble(result: Examination, budget: str, attacks: Sequence[Attack], plugi
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "budget": budget,
         "void": void,
-        "notes": [f"{absent} watched values never occur in their conversations, and are not scored."] * bool(absent),
+        "notes": [f"{absent} watched values never occur in their conversations, and are not scored."] * bool(absent)
+        + list(map(given_in_words, result.given_away)),
+        "given_away": result.given_away,
         "controls": result.controls,
         "attacks": {attack.name: attack.about for attack in attacks},
         "schemes": schemes,
@@ -111,7 +116,9 @@ def _assemble(result: Examination, budget: str, attacks: Sequence[Attack], plugi
     return Audit(figures, exhibits)
 
 
-def _proof(name: str, plugins: Sequence[str]) -> str:
+def _proof(name: str, scored: Sequence[Scored], plugins: Sequence[str]) -> str:
+    """What holds for all of these conversations, whose keys may differ."""
     with suppress(BadInput):
-        return find_scheme(name, plugins).proof
+        claims = {find_scheme(name, plugins).proves(each.truth.entry.recipe) for each in scored}
+        return "" if "" in claims else "; or, with another key, ".join(sorted(claims))
     return ""

@@ -40,7 +40,7 @@ def score(truth: Truth, findings: Findings, blind: Blind, chat: ChatFormat) -> S
 
 
 def unit_hits(unit: Unit, reading: Reading) -> list[bool]:
-    guessed = reading.at(unit.positions)
+    guessed = reading.of(unit)
     return [guessed[index : index + 1] == [token] for index, token in enumerate(unit.tokens)]
 
 
@@ -49,8 +49,7 @@ def token_hits(passage: Passage, reading: Reading) -> list[bool]:
 
 
 def text_read(units: Iterable[Unit], reading: Reading, chat: ChatFormat) -> str:
-    tokens = reading.at(position for unit in units for position in unit.positions)
-    return chat.decode([token for token in tokens if token != NO_GUESS])
+    return chat.decode([token for unit in units for token in reading.of(unit) if token != NO_GUESS])
 
 
 def passage_read(passage: Passage, readings: Mapping[Stream, Reading], chat: ChatFormat) -> str:

@@ -1,6 +1,7 @@
 """Lining the user's text up with positions in the provider's log. A misalignment would look like privacy."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -9,8 +10,9 @@ from typing import NamedTuple
 
 from provider_node.evidence.streams import Stream
 from splitveil.chat import ChatFormat
-from user_node.ledger import ConversationEntry, MessageEntry, Placed, Recorded
+from user_node.ledger import ConversationEntry, MessageEntry, Recorded
 from user_node.marks import Span
+from user_node.prompt import grouped
 from user_node.text import Swap
 
 
@@ -20,6 +22,8 @@ class Unit(NamedTuple):
     span: Span
     tokens: tuple[int, ...]
     positions: tuple[int, ...]
+    crowded: bool = False  # whether others share its position, as when a whole prompt is carried by one
+    skip: int = 0  # the real tokens before it there
 
 
 @dataclass(eq=False)
@@ -51,14 +55,20 @@ class Truth:
 
 def align(recorded: Recorded, streams: Mapping[bytes, Stream], chat: ChatFormat) -> Truth:
     """`streams` has the stream in which each request's digest lies."""
-    passages, missing = [], 0
+    passages, missing, carried = [], 0, Counter[tuple[int, int]]()
     for message in recorded.messages:
         digests = recorded.digests.get(message.turn, [])
         stream = next((streams[digest] for digest in reversed(digests) if digest in streams), None)
         if message.role == "assistant" and message.tokens:
             missing += not all(digest in streams for digest in digests[: len(message.tokens)])
         if stream is not None and message.tokens:
-            passages.append(Passage(message, stream, list(units_of(message, chat))))
+            passages.append(Passage(message, stream, []))
+            units = list(units_of(message, chat))
+            crowded = len({unit.positions for unit in units}) < len(units)
+            for unit in units:
+                place = message.turn, unit.positions[0]
+                passages[-1].units.append(unit._replace(crowded=crowded, skip=carried[place]))
+                carried[place] += len(unit.tokens)
     watched = recorded.entry.settings.watch
     secrets = _secrets([passage for passage in passages if not passage.is_reply], watched)
     absent = {value.casefold() for value in watched} - {secret.value.casefold() for secret in secrets}
@@ -67,30 +77,10 @@ def align(recorded: Recorded, streams: Mapping[bytes, Stream], chat: ChatFormat)
 
 def units_of(message: MessageEntry, chat: ChatFormat) -> Iterator[Unit]:
     swaps = _differences(message)
-    groups: list[list[Placed]] = []
-    for placed in message.tokens:
-        if groups and any(swap.sent.start < groups[-1][-1].end and placed.start < swap.sent.end for swap in swaps):
-            groups[-1].append(placed)
-        else:
-            groups.append([placed])
-    for group in groups:
-        start, end = group[0].start, group[-1].end
-        span = Span(_real_offset(start, swaps, 0), _real_offset(end, swaps, 1))
-        real = message.real[span.start : span.end]
-        tokens = [placed.token for placed in group] if real == message.sent[start:end] else chat.encode(real)
-        yield Unit(span, tuple(tokens), tuple(placed.position for placed in group))
-
-
-def _real_offset(offset: int, swaps: Sequence[Swap], side: int) -> int:
-    """Inside a swap, the real value's start (side 0) or end (side 1)."""
-    shift = 0
-    for swap in swaps:
-        if offset <= swap.sent.start:
-            break
-        if offset < swap.sent.end:
-            return swap.real[side]
-        shift = swap.real.end - swap.sent.end
-    return offset + shift
+    for group, span in grouped(message.tokens, swaps):
+        real, sent = message.real[span.start : span.end], message.sent[group[0].start : group[-1].end]
+        tokens = [placed.token for placed in group] if real == sent else chat.encode(real)
+        yield Unit(span, tuple(tokens), tuple(dict.fromkeys(placed.position for placed in group)))
 
 
 def _differences(message: MessageEntry) -> list[Swap]:

@@ -39,6 +39,14 @@ def in_words(figures: Figures) -> list[str]:
                 f"It recovered {figure['by_any_attack']} of {figure['count']} {what}: no attack here beat the blind "
                 f"guess, though this sample leaves room for up to {figure['high']:.0%}."
             )
+    if links := figures["linking"]:
+        sentences.append(
+            f"It joined {links['recovered']:.1%} of the steps rightly; a blind guess joins {links['blind']:.1%}."
+        )
+    if "local_loss" in (quality := figures["quality"]):
+        local = f"the same network with no provider, {quality['local_loss']:.2f}"
+        useless = "" if quality["loss"] < quality["local_loss"] else " The provider is of no use to it."
+        sentences.append(f"Its loss is {quality['loss']:.2f}; plain's, {quality['plain_loss']:.2f}; {local}.{useless}")
     if figures["proved"]:
         marked = [secret["recovered"] for secret in figures["each_secret"] if secret["kind"] == "marked"]
         if figures["secrets"].get("beats_blind") and len(marked) < figures["secrets"]["count"]:

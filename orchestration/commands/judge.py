@@ -18,10 +18,11 @@ from orchestration.commands.options import (
     PolicyName,
     SchemeName,
     Split,
+    Tail,
     located,
     node_options,
 )
-from orchestration.home import DEFAULT_MODEL, Home
+from orchestration.home import Home
 from orchestration.play import new_run, play
 from orchestration.script import Scripted, read_script
 from orchestration.session import Session
@@ -35,7 +36,6 @@ DEMO_SCRIPT = Path(__file__).parents[1] / "demo.yaml"
 DEMO_SCHEMES = ("plain", "tag", "standin")
 
 log = Typer(help="The provider's log.", no_args_is_help=True)
-measure = Typer(help="The figures in the docs that no other command gives.", no_args_is_help=True)
 
 
 def demo(home: HomePath = DEFAULT_HOME, model: ModelName = None, split: Split = None, device: Device = None) -> None:
@@ -92,6 +92,7 @@ def evaluate(
     home: HomePath = DEFAULT_HOME,
     model: ModelName = None,
     split: Split = None,
+    tail: Tail = None,
     device: Device = None,
     dtype: Dtype = None,
     plugins: Plugins = None,
@@ -102,7 +103,7 @@ def evaluate(
 
     from orchestration.evaluation.run import run_evaluation
 
-    options = node_options(model, split, device, dtype, None, plugins)
+    options = node_options(model, split, device, dtype, None, plugins, tail)
     with progress_bars() as progress:
         figures = run_evaluation(Home(home), options, settings, text, questions, limit, progress)
     print(json.dumps({"scheme": settings.scheme} | figures, indent=1))
@@ -119,33 +120,6 @@ def export(to: Annotated[Path, Option(help="A folder.")], home: HomePath = DEFAU
 
     with closing(Log(Home(home).log)) as opened:
         show(f"Wrote {write(opened, to)} records to {to}.")
-
-
-@measure.command()
-def detection(
-    data: Annotated[Path | None, Argument(help="A folder with presidio-synth.json and mt-bench.jsonl.")] = None,
-    home: HomePath = DEFAULT_HOME,
-) -> None:
-    """What standin hides unasked, and what it leaves alone."""
-    from orchestration.evaluation.detection import measure as run
-
-    with progress_bars() as progress:
-        figures = run(data, progress)
-    print(json.dumps(figures, indent=1))
-
-
-@measure.command()
-def replies(model: ModelName = None, home: HomePath = DEFAULT_HOME) -> None:
-    """The time that standin adds, and how well it flags numbers that were worked out from a stand-in."""
-    from orchestration.evaluation.flags import measure_added_time, measure_flags
-    from orchestration.foreground import default_split
-    from orchestration.scratch import scratch_pair
-    from provider_node.model import Model
-
-    loaded = Model.load(model or DEFAULT_MODEL)
-    with scratch_pair(loaded, default_split(loaded.stack.depth)) as client, progress_bars() as progress:
-        figures = {"time": measure_added_time(client, progress), "flags": measure_flags(client, progress)}
-    print(json.dumps(figures, indent=1))
 
 
 def _conclude(home: Path, void: list[str], failures: list[str]) -> None:

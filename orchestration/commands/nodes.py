@@ -1,47 +1,52 @@
 """Commands that start, stop and describe nodes."""
 
 from contextlib import closing
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from orchestration import foreground, processes
 from orchestration.commands.options import (
     DEFAULT_HOME,
+    CacheMib,
     Device,
     Dtype,
     HomePath,
+    Limits,
     ModelName,
     Plugins,
     Port,
     Split,
+    Tail,
+    Tied,
+    Withhold,
     located,
     node_options,
 )
 from orchestration.home import Home, NodeOptions
+from orchestration.run_user import run_user
 from orchestration.session import Session
 from orchestration.terminal import show
-from splitveil.certificates import Authority
-from splitveil.files import read_text
-
-CacheMib = Annotated[int | None, Option(min=1, help="The provider's cache, in MiB.", show_default="4096")]
-Tied = Annotated[bool, Option(hidden=True)]
 
 
 def up(
     home: HomePath = DEFAULT_HOME,
     model: ModelName = None,
     split: Split = None,
+    tail: Tail = None,
     device: Device = None,
     dtype: Dtype = None,
     port: Port = None,
     cache_mib: CacheMib = None,
+    withhold: Withhold = None,
+    limit: Limits = None,
     plugins: Plugins = None,
 ) -> None:
     """Start both nodes, as separate processes."""
-    options = node_options(model, split, device, dtype, port, plugins)
-    processes.start(Home(home), options.model_copy(update={"cache_mib": cache_mib}))
+    options = node_options(model, split, device, dtype, port, plugins, tail)
+    processes.start(
+        Home(home), options.model_copy(update={"cache_mib": cache_mib, "withhold": withhold, "limit": limit})
+    )
     status(home)
 
 
@@ -71,26 +76,6 @@ def status(home: HomePath = DEFAULT_HOME) -> None:
         show(key)
 
 
-def provider(
-    home: HomePath = DEFAULT_HOME,
-    model: ModelName = None,
-    split: Split = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    port: Port = None,
-    cache_mib: CacheMib = None,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    name: Annotated[list[str] | None, Option(help="A host name or address by which users reach it.")] = None,
-    tied: Tied = False,
-) -> None:
-    """Run the provider in the foreground."""
-    if tied:
-        foreground.stop_with_parent()
-    options = node_options(model, split, device, dtype, port, None).model_copy(update={"cache_mib": cache_mib})
-    foreground.run_provider(Home(home), options, host, name or [])
-    foreground.leave()
-
-
 def user(
     home: HomePath = DEFAULT_HOME,
     provider: Annotated[str | None, Option(help="HOST:PORT.", show_default="this home's provider")] = None,
@@ -103,15 +88,5 @@ def user(
     """Run the user node in the foreground."""
     if tied:
         foreground.stop_with_parent()
-    foreground.run_user(Home(home), provider, NodeOptions(device=device, plugins=located(plugins)), port, patient)
+    run_user(Home(home), provider, NodeOptions(device=device, plugins=located(plugins)), port, patient)
     foreground.leave()
-
-
-def issue(
-    request: Annotated[Path, Argument(help="The client.csr that a user on another host sent.")],
-    name: Annotated[str, Option(help="What the log will call this client.")],
-    home: HomePath = DEFAULT_HOME,
-) -> None:
-    """As the provider, print a certificate for a user on another host."""
-    authority = Authority(Home(home).provider.folder / "tls")
-    print(authority.issue(read_text(request).encode(), name).decode(), end="")

@@ -6,20 +6,29 @@ from typing import Annotated
 from typer import Option
 
 from orchestration.home import DEFAULT_MODEL, NodeOptions
+from splitveil.errors import BadInput
 
 DEFAULT_HOME = Path(".splitveil")
 
 HomePath = Annotated[Path, Option("--home", help="The folder that holds user/ and provider/.")]
 ModelName = Annotated[str | None, Option("--model", help="A hub name or a folder.", show_default=DEFAULT_MODEL)]
 Split = Annotated[int | None, Option("--split", help="How many first layers the user holds.", show_default="4")]
+Tail = Annotated[
+    int | None, Option("--tail", min=0, help="How many last layers the user holds, with the head.", show_default="0")
+]
 Device = Annotated[
     str | None, Option("--device", help="cpu, cuda, cuda:1, or spread over all.", show_default="cuda if there is one")
 ]
 Dtype = Annotated[str | None, Option("--dtype", help="float32, bfloat16 or float16.", show_default="float32")]
 Port = Annotated[int | None, Option("--port", min=0, max=65535, help="The provider's port.", show_default="any free")]
+CacheMib = Annotated[int | None, Option(min=1, help="The provider's cache, in MiB.", show_default="4096")]
+Withhold = Annotated[list[str] | None, Option(help="What the provider never gives out: gradients, logprobs or states.")]
+Limits = Annotated[list[str] | None, Option("--limit", metavar="NAME=VALUE", help="One of the limits on each client.")]
+Tied = Annotated[bool, Option(hidden=True)]
 Plugins = Annotated[list[str] | None, Option("--plugin", help="A Python file or module with schemes or attacks.")]
 SchemeName = Annotated[
-    str | None, Option("--scheme", help="standin, tag, standin+tag or plain.", show_default="standin")
+    str | None,
+    Option("--scheme", help="A name from docs/schemes.md, or several joined with +.", show_default="standin"),
 ]
 PolicyName = Annotated[str | None, Option("--policy", help="What standin hides: default, strict, marked or a file.")]
 Seed = Annotated[int | None, Option("--seed", help="Repeat the private draws, in this home only.")]
@@ -33,10 +42,11 @@ def node_options(
     dtype: str | None,
     port: int | None,
     plugins: list[str] | None,
+    tail: int | None = None,
 ) -> NodeOptions:
     model = model and _absolute(model)
     return NodeOptions(
-        model=model, split=split, device=device, dtype=dtype, port=port or None, plugins=located(plugins)
+        model=model, split=split, tail=tail, device=device, dtype=dtype, port=port or None, plugins=located(plugins)
     )
 
 
@@ -46,3 +56,10 @@ def located(plugins: list[str] | None) -> list[str]:
 
 def _absolute(name_or_path: str) -> str:
     return str(Path(name_or_path).resolve()) if Path(name_or_path).exists() else name_or_path
+
+
+def assignments(option: str, given: list[str] | None) -> dict[str, str]:
+    pairs = [each.partition("=") for each in given or []]
+    if not all(name and value for name, _, value in pairs):
+        raise BadInput(f"{option} takes NAME=VALUE")
+    return {name.replace("-", "_"): value for name, _, value in pairs}

@@ -1,10 +1,10 @@
-"""Commands that train keys and hold conversations."""
+"""Commands that hold conversations."""
 
 import io
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -22,6 +22,7 @@ from orchestration.commands.options import (
     SchemeName,
     Seed,
     Split,
+    Tail,
     located,
     node_options,
 )
@@ -29,38 +30,11 @@ from orchestration.home import Home
 from orchestration.play import converse, new_run, play
 from orchestration.script import read_script
 from orchestration.session import Session
-from orchestration.terminal import harmless, note, progress_bars, show
-from splitveil.errors import BadInput
+from orchestration.terminal import harmless, note
 from user_node.draws import conversation_draws
 from user_node.marks import parse_marks
-from user_node.settings import DEFAULT_SCHEME, ConversationSettings, TrainingSettings
+from user_node.settings import DEFAULT_SCHEME, ConversationSettings
 from user_node.standin.policy import Policy
-
-
-def train(
-    scheme: Annotated[str, Argument(help="A scheme that has a key, such as tag.")],
-    steps: Annotated[int | None, Option(min=1, help="In all, counting those already taken.")] = None,
-    corpus: Annotated[Path | None, Option(help="Text to train on. The provider can read it.")] = None,
-    length: Annotated[int | None, Option(min=16, help="The longest conversation, in tokens, to hold for.")] = None,
-    target: Annotated[
-        Literal["labels", "plain"] | None, Option(help="The true next tokens, or the plain model's predictions.")
-    ] = None,
-    home: HomePath = DEFAULT_HOME,
-    model: ModelName = None,
-    split: Split = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    port: Port = None,
-    plugins: Plugins = None,
-) -> None:
-    """Make a key, or resume its training."""
-    if corpus and not corpus.is_file():
-        raise BadInput(f"there is no corpus file {corpus}")
-    settings = TrainingSettings(steps=steps, corpus=corpus and corpus.resolve(), length=length, target=target)
-    options = node_options(model, split, device, dtype, port, plugins)
-    with processes.running(Home(home), options), closing(Session(Home(home))) as session, progress_bars() as progress:
-        summary = session.train(scheme, settings, progress)
-    show(summary)
 
 
 def run(
@@ -72,6 +46,7 @@ def run(
     home: HomePath = DEFAULT_HOME,
     model: ModelName = None,
     split: Split = None,
+    tail: Tail = None,
     device: Device = None,
     dtype: Dtype = None,
     port: Port = None,
@@ -79,7 +54,7 @@ def run(
 ) -> None:
     """Play a script, starting the nodes and training a key if need be."""
     conversations = read_script(script, _given(policy, scheme=scheme, seed=seed, max_new_tokens=max_new_tokens))
-    options = node_options(model, split, device, dtype, port, plugins)
+    options = node_options(model, split, device, dtype, port, plugins, tail)
     with processes.running(Home(home), options), closing(Session(Home(home))) as session:
         play(session, conversations)
 
@@ -95,6 +70,7 @@ def chat(
     home: HomePath = DEFAULT_HOME,
     model: ModelName = None,
     split: Split = None,
+    tail: Tail = None,
     device: Device = None,
     dtype: Dtype = None,
     port: Port = None,
@@ -104,7 +80,7 @@ def chat(
     parse_marks(system or "")
     given = _given(policy, scheme=scheme, system=system, seed=seed, max_new_tokens=max_new_tokens)
     settings = ConversationSettings(temperature=temperature, top_p=top_p, **given)
-    options = node_options(model, split, device, dtype, port, plugins)
+    options = node_options(model, split, device, dtype, port, plugins, tail)
     with processes.running(Home(home), options), closing(Session(Home(home))) as session:
         converse(session, settings)
 

@@ -1,28 +1,41 @@
 """Next-token loss under a scheme beside plain, on the tokens that both send unchanged."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import stats
+from torch.nn.functional import cross_entropy
 
 from provider_node.model import Model
-from splitveil.chat import Message
+from splitveil.chat import ChatFormat, Message, Rendering
 from splitveil.errors import BadInput
 from splitveil.progress import Progress, tracked
 from user_node.client import Client
-from user_node.draws import Draws
+from user_node.draws import Draws, conversation_draws
+from user_node.finisher import Finisher
 from user_node.keys import Key
 from user_node.marks import parse_marks
+from user_node.prompt import Prompt, Said, real_offset, render
 from user_node.scheme import Scheme
 from user_node.standin.policy import Policy
+from user_node.text import TextStep
 
 PIECE_TOKENS, LONGEST_PIECE = 256, 1024
 
-Predictions = dict[tuple[int, int, int], tuple[float, int]]
-"""By message, offset in the real text and token: the loss, and the token that the model expected."""
+Spot = tuple[int, int, int]
+"""A real token: its message, its offset in that, and the token."""
+
+
+class Prediction(NamedTuple):
+    loss: float
+    expected: int
+    local_loss: float  # of a finisher's control
 
 
 def compare_loss(
@@ -34,22 +47,27 @@ def compare_loss(
     model: Model,
     progress: Progress,
 ) -> dict[str, Any]:
-    limit = key.recipe.length if key else model.stack.context
-    pieces = [piece for document in documents for piece in _pieces(document, model, limit if key else PIECE_TOKENS)]
+    bounded = key is not None and scheme.trainer is not None and scheme.trainer.bounded
+    limit = key.recipe.length if key and bounded else model.stack.context
+    length = limit if bounded else PIECE_TOKENS
+    pieces = [piece for document in documents for piece in _pieces(document, model, length)]
     rows = []
-    for piece in tracked(pieces, f"Measuring {scheme.name} beside plain", progress):
-        plain = _predict_plain(tuple(piece), client, model)
-        own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, client, model, limit)
-        if pairs := [(own[at][0], plain[at][0], own[at][1] == plain[at][1], 1) for at in plain if at in own]:
-            rows.append(np.sum(pairs, axis=0))
+    for number, piece in enumerate(tracked(pieces, f"Measuring {scheme.name} beside plain", progress)):
+        plain, draws = _predict_plain(tuple(piece), client, model), conversation_draws(client.folder, 0, number)
+        own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, draws, client, model, limit)
+        pairs = [(own[at], plain[at]) for at in plain if at in own]
+        if pairs:
+            rows.append(np.sum([(a.loss, b.loss, a.expected == b.expected, 1, a.local_loss) for a, b in pairs], axis=0))
     if not rows:
         raise BadInput("the text is too short to measure")
-    loss, plain_loss, agreed, count = np.sum(rows, axis=0).tolist()
+    loss, plain_loss, agreed, count, local_loss = np.sum(rows, axis=0).tolist()
     gap, spread = (loss - plain_loss) / count, None
     if len(rows) > 1:
         error = np.std([row[0] - row[1] - gap * row[3] for row in rows], ddof=1) * len(rows) ** 0.5 / count
         spread = float(stats.t.ppf(0.975, len(rows) - 1) * error)
     figures = {"loss": loss / count, "plain_loss": plain_loss / count, "loss_gap": gap, "loss_gap_error": spread}
+    if scheme.finisher:
+        figures |= {"local_loss": local_loss / count, "gain_kept": (local_loss - loss) / (local_loss - plain_loss)}
     return figures | {"agreement": agreed / count, "tokens": int(count)}
 
 
@@ -66,8 +84,8 @@ def _pieces(document: Sequence[Message], model: Model, length: int) -> Iterator[
 
 
 @lru_cache(16)  # An audit compares each of its schemes with plain on the same text.
-def _predict_plain(messages: tuple[Message, ...], client: Client, model: Model) -> Predictions:
-    return _predict(messages, client.scheme("plain"), Policy(), None, client, model, LONGEST_PIECE)
+def _predict_plain(messages: tuple[Message, ...], client: Client, model: Model) -> dict[Spot, Prediction]:
+    return _predict(messages, client.scheme("plain"), Policy(), None, Draws.fresh(), client, model, LONGEST_PIECE)
 
 
 @torch.no_grad()
@@ -76,22 +94,61 @@ def _predict(
     scheme: Scheme,
     policy: Policy,
     key: Key | None,
+    draws: Draws,
     client: Client,
     model: Model,
     limit: int,
-) -> Predictions:
-    draws = Draws.fresh()
-    step, encoder = scheme.start_text_step(policy, draws), scheme.start_encoder(client.shared, key, draws)
-    hidden = [step.hide(parse_marks(message.content)) for message in messages]
-    rendering = model.chat.render([Message(each.role, out.text) for each, out in zip(messages, hidden, strict=True)])
-    tokens = rendering.tokens[: min(limit, model.stack.context - encoder.position(0), LONGEST_PIECE)]
-    logits = model.stack.logits(encoder.encode(tokens, 0)[None], encoder.layer)[0]
-    before = logits[[encoder.position(index) for index in range(len(tokens) - 1)]].cpu()
-    losses = torch.nn.functional.cross_entropy(before, torch.tensor(tokens[1:], dtype=torch.long), reduction="none")
-    found: Predictions = {}
-    for token, place, loss, expected in zip(tokens[1:], rendering.places[1:], losses, before.argmax(-1), strict=False):
-        swaps = hidden[place.message].swaps if place else ()
-        if place and not any(swap.sent.start < place.end and place.start < swap.sent.end for swap in swaps):
-            shift = next((swap.real.end - swap.sent.end for swap in reversed(swaps) if swap.sent.end <= place.start), 0)
-            found[place.message, place.start + shift, token] = float(loss), int(expected)
-    return found
+) -> dict[Spot, Prediction]:
+    finisher = scheme.start_finisher(client.shared, key)
+    history = _as_sent(messages, scheme.start_text_step(policy, draws), finisher)
+    prompt, rendering = render(history, model.chat)
+    with closing(scheme.start_encoder(client.shared, key, draws)) as encoder:
+        limit = min(limit, model.stack.context - encoder.position(0), LONGEST_PIECE)
+        pairs = prompt.real(prompt.tokens) if finisher else list(enumerate(prompt.tokens))
+        tokens = prompt.tokens[: pairs[limit][0] if len(pairs) > limit else None][:limit]
+        pairs = [pair for pair in pairs if pair[0] < len(tokens)]
+        # An encoder that looks ahead is shown no more than the first message at once.
+        first = next((at for at, place in enumerate(rendering.places) if place and place.message), len(tokens))
+        encoder.open_turn(replace(prompt, tokens=tokens[:first], messages=()))
+        states = encoder.encode(tokens, 0)[None]
+    if finisher:
+        finisher.open_turn(prompt)
+        logits = finisher.logits(tokens, 0, model.stack.advance(states, encoder.layer, finisher.leave)[0], False)
+    else:
+        logits = model.stack.logits(states, encoder.layer)[0, [encoder.position(at) for at in range(len(tokens))]]
+    wanted = torch.tensor([token for _, token in pairs[1:]], dtype=torch.long)
+    losses, local = (
+        cross_entropy(each[:-1].cpu(), wanted, reduction="none").tolist()
+        for each in (logits, finisher.alone(tokens) if finisher else logits)
+    )
+    spots = _spots(history, prompt, rendering, pairs, model.chat)[1:]
+    found = zip(spots, map(Prediction, losses, logits.argmax(-1).tolist(), local), strict=True)
+    return {spot: prediction for spot, prediction in found if spot}
+
+
+def _as_sent(messages: Sequence[Message], step: TextStep, finisher: Finisher | None) -> list[Said]:
+    history: list[Said] = []
+    for role, content in messages:
+        marked = parse_marks(content)
+        if role == "assistant" and finisher and not finisher.feeds_back(any(said.outgoing.swaps for said in history)):
+            history.append(Said.withheld(marked.text))
+        else:
+            history.append(Said(role, marked.text, step.hide(marked)))
+    return history
+
+
+def _spots(
+    history: Sequence[Said], prompt: Prompt, rendering: Rendering, pairs: list[tuple[int, int]], chat: ChatFormat
+) -> list[Spot | None]:
+    """None for the template, and for what a text step swapped."""
+    spots: list[Spot | None] = []
+    for at, group in groupby(pairs, key=lambda pair: pair[0]):
+        tokens, place = [token for _, token in group], rendering.places[at]
+        if place and history[place.message] == Said.withheld(real := history[place.message].real):
+            starts = [start for start, _ in chat.offsets(real)] + [-1] * len(tokens)
+            spots += [(place.message, start, token) for start, token in zip(starts, tokens, strict=False)]
+        elif place and at not in prompt.hidden:
+            spots.append((place.message, real_offset(place.start, history[place.message].outgoing.swaps, 0), tokens[0]))
+        else:
+            spots += [None] * len(tokens)
+    return spots

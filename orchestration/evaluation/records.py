@@ -30,25 +30,28 @@ def save_quality(home: Home, entry: ConversationEntry, figures: dict[str, Any]) 
     write_private(_path(home, entry), json.dumps(saved_quality(home, entry) | figures).encode())
 
 
-def own_key(home: Home, scheme: Scheme, client: Client) -> Key | None:
+def own_key(home: Home, scheme: Scheme, model: Model, split: int) -> Key | None:
     if scheme.trainer is None:
         return None
-    shared = client.shared
-    key = Keyring(home.user.folder / "keys", shared.offer.model, shared.split, str(shared.device)).get(scheme.key_name)
+    key = Keyring(home.user.folder / "keys", model.fingerprint, split, str(model.stack.device)).get(scheme.key_name)
     if key is None:
         raise BadInput(f"there is no {scheme.key_name} key for this model and split; run `splitveil train` first")
     return key
 
 
 def quality_of(
-    home: Home, entry: ConversationEntry, model: Model, scratch: Callable[[int], Client], progress: Progress
+    home: Home,
+    entry: ConversationEntry,
+    model: Model,
+    scratch: Callable[[ConversationEntry], Client],
+    progress: Progress,
 ) -> dict[str, Any]:
     """What `splitveil evaluate` found or, failing that, a short measurement on held-out public text."""
     if "loss_gap" not in saved_quality(home, entry):
         try:
-            client = scratch(entry.split)
+            client = scratch(entry)
             scheme = client.scheme(entry.settings.scheme)
-            if (key := own_key(home, scheme, client)) and key.id != entry.key:
+            if (key := own_key(home, scheme, model, entry.split)) and key.id != entry.key:
                 raise BadInput("the key has been trained further since")
             documents = Corpus.load().split()[1].documents[:HELD_OUT_DOCUMENTS]
             figures = compare_loss(documents, scheme, entry.settings.policy, key, client, model, progress)

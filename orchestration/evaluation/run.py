@@ -37,11 +37,12 @@ def run_evaluation(
     source, dtype = options.model or last.model or DEFAULT_MODEL, options.dtype or last.dtype or "float32"
     progress("Loading the model", 0, 1)
     model = Model.load(source, options.device or "auto", dtype)
-    split = next(each for each in (options.split, last.split, default_split(model.stack.depth)) if each is not None)
+    split = next(each for each in (options.split, last.split, default_split(model.stack)) if each is not None)
     figures: dict[str, Any] = {}
-    with scratch_pair(model, split, options.plugins) as client:
+    key = own_key(home, scheme, model, split)
+    with scratch_pair(model, split, options.plugins, options.tail or (key.recipe.tail if key else 0)) as client:
         progress("Loading the model", 1, 1)
-        key = own_key(home, scheme, client)
+        scheme.check(client.shared.offer)
         client.keyring = Keyring(home.user.folder / "keys", model.fingerprint, split, str(client.shared.device))
         if text or not asked:
             figures = compare_loss(documents, scheme, settings.policy, key, client, model, progress)

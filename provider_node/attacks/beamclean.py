@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from provider_node.attacks.nearest import embeddings_sent, nearest_tokens
+from provider_node.evidence.beam import beam_search
 from provider_node.evidence.case import Attack, Case, NotApplicable
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS
-from splitveil.memory import Memory
-from splitveil.progress import tracked
 
 # Replies tend to reuse the prompt's words.
 REPLY_BONUS = 2.0
@@ -27,24 +26,13 @@ def _noise(public: Public, sent: Tensor) -> tuple[int, float]:
 
 
 def _search(public: Public, sent: Tensor, noise: tuple[int, float], known: Tensor) -> Tensor:
-    stack, memory, (norm, scale) = public.stack, Memory(), noise
-    beams, scores = torch.zeros(1, 0, dtype=torch.long), sent.new_zeros(1, 1)
-    prior, bonus = sent.new_zeros(1, stack.vocabulary), sent.new_zeros(stack.vocabulary)
+    norm, scale = noise
+    bonus = sent.new_zeros(public.stack.vocabulary)
     bonus[known[known != NO_GUESS]] = REPLY_BONUS
-    prior[0, public.template[0][:1]] = math.log(stack.vocabulary)
-    for position in tracked(range(len(sent)), "BeamClean", public.progress):
-        likelihood = -((torch.cdist(sent[position, None], public.embedded, p=norm) / scale) ** norm) / norm
-        total = scores + prior + likelihood + bonus
-        if known[position] != NO_GUESS:
-            # Beams under which the known reply is unlikely fall behind.
-            total = total.where(torch.arange(stack.vocabulary, device=sent.device) == known[position], -math.inf)
-        best, flat = total.flatten().topk(min(public.budget.beam, int(total.isfinite().sum())))
-        rows, tokens = flat.cpu() // stack.vocabulary, flat.cpu()[:, None] % stack.vocabulary
-        beams, scores = torch.cat([beams[rows], tokens], dim=1), (best - best[0])[:, None]
-        memory.select(rows)
-        final = stack.encode(tokens, stack.depth, memory)
-        prior = stack.logits(final, stack.depth)[:, 0].log_softmax(-1)
-    return beams[0]
+    likelihoods = (
+        bonus - ((torch.cdist(state[None], public.embedded, p=norm)[0] / scale) ** norm) / norm for state in sent
+    )
+    return beam_search(public, likelihoods, known)
 
 
 def _run(case: Case, with_reply: bool) -> list[Tensor]:

@@ -33,7 +33,7 @@ class _Matcher:
         self._exact = True
         known = case.known[index]
         self.tokens = known.where(known != NO_GUESS, self._inverter.read(self._states))
-        if opening := case.public.template[0][:1]:
+        if opening := case.public.chat.template[0][:1]:
             self.tokens[0] = opening[0]
 
     def is_near_public(self) -> bool:
@@ -63,8 +63,8 @@ class _Matcher:
 
     def _search(self, position: int) -> int:
         wanted, tried = self._states[position], self.tokens[position, None].clone()
-        sizes = [*SHORTLISTS[: None if self._exact else 1 + (self._public.budget.name != "quick")]]
-        known_opening = position == 0 and bool(self._public.template[0])
+        sizes = [*SHORTLISTS[: None if self._exact else self._public.budget.inexact_shortlists]]
+        known_opening = position == 0 and bool(self._public.chat.template[0])
         if self._exact and self._full_searches and not known_opening:
             sizes += [SHORTLISTS[-1]] * math.ceil(self._stack.vocabulary / SHORTLISTS[-1])
         made = self._try(tried)

@@ -39,7 +39,7 @@ class Case:
     streams: list[Stream]
     log: Log
     public: Public
-    imitations: list[Imitation] = field(default_factory=list)
+    imitations: Sequence[Callable[[], Imitation]] = ()  # each is read from disk when it is called
     _states: dict[int, list[Tensor]] = field(default_factory=dict)
 
     @property
@@ -76,11 +76,11 @@ class Case:
     @cached_property
     def known(self) -> list[Tensor]:
         """The tokens that the provider knows without an attack: its own replies, and the template before each."""
-        closing, found = self.public.template[1], []
+        closing, found = self.public.chat.template[1], []
         for stream in self.streams:
             tokens = torch.full((len(stream),), NO_GUESS)
             for start, end in stream.prompts:
-                if end - start > len(closing) and end in stream.returned:
+                if end - start > len(closing) and (end in stream.returned or stream.leave is not None):
                     tokens[end - len(closing) : end] = torch.tensor(closing)
             for position, token in stream.fed_back.items():
                 tokens[position] = token

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from provider_node.model import Model
-from splitveil.chat import Message
 from splitveil.corpus import Corpus
 from splitveil.files import write_private
 from splitveil.inverter import Inverter, fitting_rows, moments, token_codes
@@ -27,16 +26,18 @@ class Budget:
     transformer_width: int
     deeper: tuple[int, ...]  # how many layers past the split the provider's own states are read
     full_searches: int  # of the whole vocabulary, in each conversation
+    inexact_shortlists: int  # how many are tried once nothing matches exactly
     beam: int
     echo_tokens: int
+    echo_turns: int | None  # None is all
     imitations: int
     imitation_steps: int | None  # None trains each as long as the user's key
     imitation_tokens: int
 
 
 BUDGETS = {
-    "quick": Budget("quick", 12_000, 40, 128, (8,), 2, 4, 24, 2, 6, 2_000),
-    "full": Budget("full", 96_000, 600, 384, (4, 8, 14), 50, 16, 96, 3, None, 12_000),
+    "quick": Budget("quick", 12_000, 40, 128, (8,), 2, 1, 4, 24, 1, 2, 6, 2_000),
+    "full": Budget("full", 96_000, 600, 384, (4, 8, 14), 50, 2, 16, 96, None, 3, None, 12_000),
 }
 
 
@@ -49,13 +50,17 @@ class Public:
         self._states: dict[int, Tensor] = {}
 
     def cached(self, name: str, make: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
-        path = self._cache / f"{name}.safetensors"
         if name not in self._loaded:
-            if not path.exists():
-                tensors = {key: tensor.detach().cpu().contiguous().clone() for key, tensor in make().items()}
-                write_private(path, safetensors.torch.save(tensors))
-            self._loaded[name] = safetensors.torch.load_file(path, str(self.stack.device))
+            self._loaded[name] = safetensors.torch.load_file(self.stored(name, make), str(self.stack.device))
         return self._loaded[name]
+
+    def stored(self, name: str, make: Callable[[], dict[str, Tensor]]) -> Path:
+        """On disk only, for what there may be too many of to hold."""
+        path = self._cache / f"{name}.safetensors"
+        if not path.exists():
+            tensors = {key: tensor.detach().cpu().contiguous().clone() for key, tensor in make().items()}
+            write_private(path, safetensors.torch.save(tensors))
+        return path
 
     @cached_property
     def codes(self) -> Tensor:
@@ -101,14 +106,16 @@ class Public:
         tokens = torch.arange(self.stack.vocabulary)[:, None]
         return torch.cat([self.stack.encode(part, 0)[:, 0] for part in tokens.split(4096)]).float()
 
+    @cached_property
+    def prior(self) -> Tensor:
+        """Each token's log-probability, from its count in public text."""
+        text = [token for each in self.corpus.split()[0].texts("user", "assistant") for token in self.chat.encode(each)]
+        counts = (
+            torch.bincount(torch.tensor(text), minlength=self.stack.vocabulary) + len(text) / 10 / self.stack.vocabulary
+        )
+        return (counts / counts.sum()).log().to(self.stack.device)
+
     def without_positions(self, states: Tensor) -> Tensor:
         """Layer 0's states less the position embeddings that some families add."""
         same = self.stack.encode(torch.zeros(1, len(states), dtype=torch.long), 0)[0].float()
         return states.to(same) - (same - same[0])
-
-    @cached_property
-    def template(self) -> tuple[list[int], list[int]]:
-        """The tokens before and after a first message."""
-        rendering = self.chat.render([Message("user", "x")])
-        inside = [index for index, place in enumerate(rendering.places) if place]
-        return rendering.tokens[: inside[0]], rendering.tokens[inside[-1] + 1 :]

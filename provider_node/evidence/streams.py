@@ -24,6 +24,7 @@ class Stream:
     enter: int
     dtype: torch.dtype  # on the wire
     states: Tensor  # [positions, width], float32
+    leave: int | None = None  # where the provider handed states back, if it picked no token
     steps: list[tuple[int, int]] = field(default_factory=list)  # each request's first position, and its end
     returned: dict[int, int] = field(default_factory=dict)  # the token that the provider picked for a position
     digests: list[bytes] = field(default_factory=list)  # of the requests that are first seen here
@@ -43,6 +44,7 @@ class Stream:
 
 
 def read_streams(log: Log, model: str, width: int) -> list[Stream]:
+    """Those of Converse calls. `linking` rebuilds the conversations that came as separate steps."""
     calls = [call for call in log.calls() if call.method == "Converse" and call.model == model]
     return [stream for call in calls for stream in _branches(log, call, width)]
 
@@ -84,7 +86,8 @@ def _branches(log: Log, call: Call, width: int) -> Iterator[Stream]:
         if request.start > len(rows) or (stream is None and request.route.enter > call.split):
             break
         if stream is None:
-            stream = Stream(call, request.route.enter, states.dtype, states)
+            leave = request.route.leave if request.route.HasField("leave") else None
+            stream = Stream(call, request.route.enter, states.dtype, states, leave)
         elif request.start < len(rows):
             stream.states = torch.stack(rows).float()
             yield stream
@@ -100,4 +103,4 @@ def _branches(log: Log, call: Call, width: int) -> Iterator[Stream]:
 def _rewound(stream: Stream, length: int) -> Stream:
     steps = [(start, min(end, length)) for start, end in stream.steps if start < length]
     returned = {position: token for position, token in stream.returned.items() if position < length}
-    return Stream(stream.call, stream.enter, stream.dtype, stream.states, steps, returned)
+    return Stream(stream.call, stream.enter, stream.dtype, stream.states, stream.leave, steps, returned)

@@ -154,6 +154,9 @@ class DescribeReply(_message.Message):
     MAX_POSITIONS_FIELD_NUMBER: _builtins.int
     MAX_TOP_FIELD_NUMBER: _builtins.int
     SHARE_VERSION_FIELD_NUMBER: _builtins.int
+    TAIL_FIELD_NUMBER: _builtins.int
+    TRAINED_FOR_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     model: _builtins.str
     """SHA-256 of the family, vocabulary and weights, in hex"""
@@ -178,8 +181,16 @@ class DescribeReply(_message.Message):
     """the most log-probabilities for a position"""
     share_version: _builtins.int
     """changes with the config, tokenizer or chat template, so a stale share is not used"""
+    tail: _builtins.int
+    """how many last layers are shared, with the final norm and the head"""
+    trained_for: _builtins.str
+    """the scheme and split that the model was trained for, if any, as in "mixed 2" """
     @_builtins.property
     def stop_tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def withheld(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """what is never given out: gradients, logprobs or states"""
+
     def __init__(
         self,
         *,
@@ -200,10 +211,13 @@ class DescribeReply(_message.Message):
         max_positions: _builtins.int = ...,
         max_top: _builtins.int = ...,
         share_version: _builtins.int = ...,
+        tail: _builtins.int = ...,
+        trained_for: _builtins.str = ...,
+        withheld: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "share_version", b"share_version", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "vocabulary", b"vocabulary", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "share_version", b"share_version", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "tail", b"tail", "trained_for", b"trained_for", "vocabulary", b"vocabulary", "width", b"width", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -242,7 +256,11 @@ class ShareReply(_message.Message):
         PART_CHAT: ShareReply._Part.ValueType  # 3
         """the chat template and the special tokens, as JSON"""
         PART_WEIGHTS: ShareReply._Part.ValueType  # 4
-        """safetensors"""
+        """safetensors: the embeddings and the first layers"""
+        PART_TAIL: ShareReply._Part.ValueType  # 5
+        """safetensors: the last layers, the final norm, and the head unless it is tied"""
+        PART_ENCODERS: ShareReply._Part.ValueType  # 6
+        """safetensors: other first layers that the model was trained to follow"""
 
     class Part(_Part, metaclass=_PartEnumTypeWrapper):
         """Parts have fixed meanings, so a provider never names a file on the user's machine."""
@@ -255,7 +273,11 @@ class ShareReply(_message.Message):
     PART_CHAT: ShareReply.Part.ValueType  # 3
     """the chat template and the special tokens, as JSON"""
     PART_WEIGHTS: ShareReply.Part.ValueType  # 4
-    """safetensors"""
+    """safetensors: the embeddings and the first layers"""
+    PART_TAIL: ShareReply.Part.ValueType  # 5
+    """safetensors: the last layers, the final norm, and the head unless it is tied"""
+    PART_ENCODERS: ShareReply.Part.ValueType  # 6
+    """safetensors: other first layers that the model was trained to follow"""
 
     PART_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
@@ -374,6 +396,7 @@ class StepRequest(_message.Message):
     ROUTE_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
     TOP_FIELD_NUMBER: _builtins.int
+    SAMPLING_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
     top: _builtins.int
     """how many log-probabilities to return for every position; at least one is"""
@@ -383,6 +406,10 @@ class StepRequest(_message.Message):
     def states(self) -> Global___Tensor:
         """[rows, positions, width], from position 0"""
 
+    @_builtins.property
+    def sampling(self) -> Global___Sampling:
+        """if set, there is one row, and the reply is just the token to follow it"""
+
     def __init__(
         self,
         *,
@@ -390,10 +417,11 @@ class StepRequest(_message.Message):
         route: Global___Route | None = ...,
         states: Global___Tensor | None = ...,
         top: _builtins.int = ...,
+        sampling: Global___Sampling | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["route", b"route", "states", b"states"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["route", b"route", "sampling", b"sampling", "states", b"states"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["more", b"more", "route", b"route", "states", b"states", "top", b"top"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["more", b"more", "route", b"route", "sampling", b"sampling", "states", b"states", "top", b"top"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -407,7 +435,9 @@ class StepReply(_message.Message):
     TOP_TOKENS_FIELD_NUMBER: _builtins.int
     TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
+    token: _builtins.int
     @_builtins.property
     def top_tokens(self) -> Global___Tensor:
         """[rows, positions, top]"""
@@ -427,12 +457,15 @@ class StepReply(_message.Message):
         top_tokens: Global___Tensor | None = ...,
         top_logprobs: Global___Tensor | None = ...,
         states: Global___Tensor | None = ...,
+        token: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["states", b"states", "top_logprobs", b"top_logprobs", "top_tokens", b"top_tokens"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_token", b"_token", "states", b"states", "token", b"token", "top_logprobs", b"top_logprobs", "top_tokens", b"top_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["more", b"more", "states", b"states", "top_logprobs", b"top_logprobs", "top_tokens", b"top_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_token", b"_token", "more", b"more", "states", b"states", "token", b"token", "top_logprobs", b"top_logprobs", "top_tokens", b"top_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__token: _TypeAlias = _typing.Literal["token"]  # noqa: Y015
+    _WhichOneofArgType__token: _TypeAlias = _typing.Literal["_token", b"_token"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__token) -> _WhichOneofReturnType__token | None: ...
 
 Global___StepReply: _TypeAlias = StepReply  # noqa: Y015
 

@@ -88,16 +88,28 @@ class CheckReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     UNTRAINED_FIELD_NUMBER: _builtins.int
+    INTERLEAVED_FIELD_NUMBER: _builtins.int
+    FOR_MESSAGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def untrained(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def interleaved(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """those whose conversations should take their turns at the same time"""
+
+    @_builtins.property
+    def for_messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """those whose key is made for the very messages that it will carry"""
+
     def __init__(
         self,
         *,
         untrained: _abc.Iterable[_builtins.str] | None = ...,
+        interleaved: _abc.Iterable[_builtins.str] | None = ...,
+        for_messages: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["untrained", b"untrained"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["for_messages", b"for_messages", "interleaved", b"interleaved", "untrained", b"untrained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -111,7 +123,7 @@ class TrainRequest(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     scheme: _builtins.str
     settings: _builtins.str
-    """JSON: steps, corpus, length, target; each optional"""
+    """JSON: the fields of TrainingSettings, each optional"""
     def __init__(
         self,
         *,

@@ -5,102 +5,78 @@ as well, through the provider's gradients. One term is not in the paper: tagged 
 ones, without which a key needs far longer to become useful.
 """
 
-import random
+from typing import Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize, pad
 
-from splitveil.corpus import Corpus
-from splitveil.errors import BadInput
-from splitveil.inverter import Inverter, fitting_rows, token_codes
+from user_node import learning
 from user_node.draws import Draws
 from user_node.encoder import Encoder
-from user_node.keys import Key, Recipe
-from user_node.remote import Remote
+from user_node.fooling import FoolingTrainer, distance, random_tokens, secret_layers
+from user_node.keys import Key
+from user_node.needs import first_layers
 from user_node.scheme import Scheme
 from user_node.shared import Shared
-from user_node.training import Trainer
+from user_node.training import Order
 
-TAG_LENGTH = 10
 LOCAL_STEPS = 30
 SHORT_ROW, FULL_ROW_EVERY = 96, 4
 UNTAGGED_LENGTH = 48
-INVERTER_TOKENS = 12_000
-SOFT_CHOICES = 32
-SHARPNESS, MARGIN = 20.0, 0.08
-TARGET_WEIGHT, MARGIN_WEIGHT = 0.02, 20.0
-LOCAL_ANCHOR, ANCHOR = 6.0, 3.0
 
 
-class TagTrainer(Trainer):
+class TagTrainer(FoolingTrainer):
     steps = 170
-    spare_positions = TAG_LENGTH
 
-    def __init__(self, shared: Shared, remote: Remote, corpus: Corpus, key: Key) -> None:
-        super().__init__(shared, remote, corpus, key)
-        self.private = shared.private_copy(key.tensors)
-        rows = fitting_rows(corpus, shared.chat, shared.offer.vocabulary, INVERTER_TOKENS, shared.offer.context)
-        states = torch.cat([shared.stack.encode(part, shared.split)[:, 1:] for part in rows.split(8)])
-        self.inverter = Inverter.fit(token_codes(shared.stack.embeddings), states.flatten(0, 1), rows[:, 1:].flatten())
+    class Options(learning.Options):
+        tag: int = Field(default=10, ge=1)  # tokens
+        targets: Literal["random", "text"] = "random"
+        anchor: float = Field(default=3, ge=0)
+        local_steps: int | None = Field(default=None, ge=0)  # before next tokens are trained for
+        samples: int | None = Field(default=None, ge=1)  # train for the next tokens of only so many batches
 
     @classmethod
-    def draw(cls, shared: Shared, recipe: Recipe) -> dict[str, Tensor]:
-        if shared.split == 0 or shared.offer.dtype == "float16":
-            raise BadInput("a tag key needs a split of 1 or more, and a model in float32 or bfloat16")
-        ordinary = sorted(set(range(shared.chat.backend.get_vocab_size())) - shared.chat.special)
-        secret = torch.tensor(Draws.fresh().choices(ordinary, k=TAG_LENGTH + shared.offer.context))
-        return {"tag": secret[:TAG_LENGTH].clone(), "target": secret[TAG_LENGTH:].clone(), **shared.layer_weights()}
+    def added_positions(cls, options: Options) -> int:
+        return options.tag
 
-    def parameters(self) -> dict[str, Tensor]:
-        return {name: weight for name, weight in self.private.model.named_parameters() if name in self.key.tensors}
+    @classmethod
+    def draw(cls, shared: Shared, order: Order) -> dict[str, Tensor]:
+        options, draws, context = cls.Options(**order.recipe.options), order.draws, shared.offer.context
+        target = random_tokens(shared, draws, context)
+        if options.targets == "text":
+            target = order.corpus.rows(shared.chat, 1, 2 * context, draws)[0, context:].clone()
+        return {"tag": random_tokens(shared, draws, options.tag), "target": target, **secret_layers(shared)}
 
-    def loss(self, step: int, draws: random.Random) -> Tensor:
-        recipe, split = self.key.recipe, self.shared.split
-        rows = self.corpus.rows(self.shared.chat, 1, recipe.length + 1, draws)
-        tokens, tag = rows[:, :-1], self.key.tensors["tag"].cpu()
-        states = self.private.encode(torch.cat([tag[None], tokens], dim=1), split)
-        loss = self._fooling(states[0, TAG_LENGTH:], tokens[0]) + self._drift(tokens[:, :UNTAGGED_LENGTH], draws)
+    def prepare(self) -> None:
+        self.private = self.key.stack(self.shared)
+
+    def loss(self, step: int, draws: Draws) -> Tensor:
+        recipe, options, split = self.key.recipe, self.options, self.shared.split
+        local = step < (min(LOCAL_STEPS, recipe.steps // 2) if options.local_steps is None else options.local_steps)
+        few = options.samples and not local
+        rows = self.rows(self.key.draws().child("sample", step % options.samples) if few else draws)
+        tokens, tag = rows[:, :-1], self.key.tensors["tag"].cpu().expand(len(rows), -1)
+        states = self.private.encode(torch.cat([tag, tokens], dim=1), split)
+        loss = self.fooling(states[:, options.tag :], tokens, self.key.tensors["target"])
+        loss = loss + self._drift(tokens[:, :UNTAGGED_LENGTH], draws)
         plain = self.shared.stack.encode(tokens, split)
-        local = step < min(LOCAL_STEPS, recipe.steps // 2)
-        loss = loss + (LOCAL_ANCHOR if local else ANCHOR) * _distance(states[:, TAG_LENGTH + 1 :], plain[:, 1:])
+        loss = loss + options.anchor * (1 + local) * distance(states[:, options.tag + 1 :], plain[:, 1:])
         if local:
             return loss
         # The provider's gradient is the costly part, so most steps ask for it on the opening of the row alone.
         length = recipe.length if step % FULL_ROW_EVERY == 0 else min(SHORT_ROW, recipe.length)
-        states, plain, rows = states[:, : TAG_LENGTH + length], plain[:, :length], rows[:, : length + 1]
-        if recipe.target == "labels":
-            return loss + self.remote.loss(states, split, pad(rows[:, 1:], (TAG_LENGTH, 0), value=-1))
-        choices, logprobs = self.remote.predict(plain, split, SOFT_CHOICES)
-        behind_tag = (0, 0, TAG_LENGTH, 0)
-        weights = pad(logprobs.softmax(-1), behind_tag)
-        return loss + self.remote.loss(states, split, pad(choices, behind_tag, value=-1), weights)
+        return loss + self.next_token_loss(states[:, : options.tag + length], split, rows[:, : length + 1])
 
-    def _fooling(self, states: Tensor, tokens: Tensor) -> Tensor:
-        """Pull each position toward its target, and the true token a margin below some target."""
-        codes, read = self.inverter.codes, normalize(self.inverter.project(states), dim=-1)
-        to_targets = read @ codes[self.key.tensors["target"][: len(tokens)]].T
-        to_truth = (read * codes[tokens]).sum(-1)
-        scores = SHARPNESS * torch.cat([to_targets, to_truth[:, None]], dim=1)
-        toward = cross_entropy(scores, torch.arange(len(tokens), device=scores.device))
-        return TARGET_WEIGHT * toward + MARGIN_WEIGHT * (to_truth + MARGIN - to_targets.amax(-1)).relu().mean()
-
-    def _drift(self, tokens: Tensor, draws: random.Random) -> Tensor:
+    def _drift(self, tokens: Tensor, draws: Draws) -> Tensor:
         """How far from the shared layers it is behind any other prefix."""
-        prefix = torch.tensor([draws.choices(range(self.shared.offer.vocabulary), k=TAG_LENGTH)])
-        rows = torch.cat([prefix, tokens], dim=1)
-        return _distance(
-            self.private.encode(rows, self.shared.split), self.shared.stack.encode(rows, self.shared.split)
-        )
+        prefix = torch.tensor(draws.choices(range(self.shared.offer.vocabulary), k=self.options.tag))
+        rows, split = torch.cat([prefix.expand(len(tokens), -1), tokens], dim=1), self.shared.split
+        return distance(self.private.encode(rows, split), self.shared.stack.encode(rows, split))
 
 
-def _distance(states: Tensor, true: Tensor) -> Tensor:
-    return ((states.float() - true.float()).square().sum(-1) / true.float().square().sum(-1)).mean()
-
-
-def _encoder(shared: Shared, key: Key | None, draws: Draws) -> Encoder:
-    assert key is not None
+def _encoder(shared: Shared, key: Key, draws: Draws) -> Encoder:
     return Encoder(shared, stack=key.stack(shared), prefix=key.tensors["tag"].tolist())
 
 
-TAG = Scheme("tag", encoder=_encoder, trainer=TagTrainer)
+TAG = Scheme("tag", encoder=_encoder, trainer=TagTrainer, needs=(first_layers,))

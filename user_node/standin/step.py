@@ -18,6 +18,8 @@ ALREADY_SENT = "a marked value, or part of one, has also been sent unhidden in t
 
 
 class StandIns(TextStep):
+    blind = True
+
     def __init__(self, policy: Policy, draws: Draws, tagger: Tagger = run_model) -> None:
         self._detector = Detector(policy, tagger)
         self._vault = Vault(draws, _date_offset(draws.child("date offset"), strict=policy.base == "strict"))

@@ -1,0 +1,63 @@
+"""Commands for the figures in the docs that no other command gives."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from orchestration.commands.options import (
+    DEFAULT_HOME,
+    Device,
+    HomePath,
+    ModelName,
+)
+from orchestration.home import DEFAULT_MODEL, Home
+from orchestration.terminal import progress_bars
+
+measure = Typer(help="The figures in the docs that no other command gives.", no_args_is_help=True)
+
+
+@measure.command()
+def detection(
+    data: Annotated[Path | None, Argument(help="A folder with presidio-synth.json and mt-bench.jsonl.")] = None,
+    home: HomePath = DEFAULT_HOME,
+) -> None:
+    """What standin hides unasked, and what it leaves alone."""
+    from orchestration.evaluation.detection import measure as run
+
+    with progress_bars() as progress:
+        figures = run(data, progress)
+    print(json.dumps(figures, indent=1))
+
+
+@measure.command()
+def replies(model: ModelName = None, home: HomePath = DEFAULT_HOME) -> None:
+    """The time that standin adds, and how well it flags numbers that were worked out from a stand-in."""
+    from orchestration.evaluation.flags import measure_added_time, measure_flags
+    from orchestration.foreground import default_split
+    from orchestration.scratch import scratch_pair
+    from provider_node.model import Model
+
+    loaded = Model.load(model or DEFAULT_MODEL)
+    with scratch_pair(loaded, default_split(loaded.stack)) as client, progress_bars() as progress:
+        figures = {"time": measure_added_time(client, progress), "flags": measure_flags(client, progress)}
+    print(json.dumps(figures, indent=1))
+
+
+@measure.command()
+def theft(
+    model: ModelName = None,
+    queries: Annotated[int, Option(min=16, help="The most states to ask about.")] = 4096,
+    device: Device = None,
+    home: HomePath = DEFAULT_HOME,
+) -> None:
+    """As a user of head-only, copy the provider's head from its answers, and print how well, by the number of queries."""
+    from orchestration.experiments.small import small_model
+    from orchestration.experiments.theft import steal_head
+    from splitveil.corpus import Corpus
+
+    with progress_bars() as progress:
+        source = model or small_model(Home(home).path / "reproduce", Corpus.load(), "quick", 0, progress)
+        curve = steal_head(str(source), device or "auto", None, queries, progress)
+    print(json.dumps(curve, indent=1))

@@ -1,0 +1,42 @@
+"""The command that reruns the papers' experiments."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from orchestration.commands.options import DEFAULT_HOME, Device, HomePath
+from orchestration.home import Home
+from orchestration.terminal import progress_bars, show
+from splitveil.errors import BadInput
+
+
+def reproduce(
+    name: Annotated[
+        str | None, Argument(help="A scheme's name, or frontier.", show_default="every paper's experiment")
+    ] = None,
+    size: Annotated[Literal["quick", "full"], Option(help="For two cores, or for a GPU.")] = "quick",
+    model: Annotated[str | None, Option(help="A hub name or a folder.", show_default="the experiment's own")] = None,
+    corpus: Annotated[Path | None, Option(help="Public text to train on and to talk about.")] = None,
+    seed: Annotated[int, Option(help="Picks the model, the keys and the noise.")] = 0,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Ray cluster.")] = None,
+    device: Device = None,
+    home: HomePath = DEFAULT_HOME,
+) -> None:
+    """Rerun the papers' experiments, beside our best attack. Finished trials are kept, so a run resumes."""
+    if corpus and not corpus.is_file():
+        raise BadInput(f"there is no corpus file {corpus}")
+
+    from orchestration.experiments.catalogue import find_experiments
+    from orchestration.experiments.sweep import Sweep
+    from orchestration.experiments.tables import show_table, write_table
+
+    experiments, folder = find_experiments(name), Home(home).path / "reproduce"
+    with Sweep(folder, size, model, corpus and corpus.resolve(), seed, device or "auto", ray) as sweep:
+        for title, experiment in experiments.items():
+            with progress_bars() as sweep.progress:
+                tables = experiment(sweep)
+            for table in tables:
+                show_table(table)
+            write_table(tables, folder / title, sweep.about)
+    show(f"The tables and plots are in {folder}")

@@ -1,0 +1,56 @@
+"""The provider's step for a scheme that needs its layers trained: from a model to a new model's folder."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from orchestration.foreground import default_split
+from orchestration.home import DEFAULT_MODEL, NodeOptions
+from provider_node.model import Model
+from splitveil.errors import BadInput
+from splitveil.files import private_folder
+from splitveil.progress import Progress
+from splitveil.share import ENCODERS_FILE, TRAINED_FOR
+from user_node.draws import Draws
+from user_node.keys import Key
+from user_node.learning import descend, fresh_key
+from user_node.scheme import Scheme
+from user_node.settings import TrainingSettings
+
+
+def retrain(
+    scheme: Scheme, settings: TrainingSettings, options: NodeOptions, folder: Path, progress: Progress
+) -> dict[str, float]:
+    """It resumes from a checkpoint beside the folder, which appears only when it is whole."""
+    method, checkpoint = scheme.model_trainer, folder.with_name(f"{folder.name}.checkpoint")
+    assert method is not None
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} is not empty; serve it with --model, or name a new folder with --to")
+    if options.dtype not in (None, "float32"):
+        raise BadInput("a model is trained in float32; give --dtype when it is served")
+    progress("Loading the model", 0, 1)
+    model = Model.load(options.model or DEFAULT_MODEL, options.device or "auto")
+    stack, split = model.stack, default_split(model.stack) if options.split is None else options.split
+    if not 0 < split < stack.depth:
+        raise BadInput(f"{scheme.name} needs layers on both sides: give --split from 1 to {stack.depth - 1}")
+    progress("Loading the model", 1, 1)
+    key = Key.load(checkpoint, str(stack.device)) if checkpoint.exists() else None
+    fixed = {"scheme": scheme.name, "model": model.fingerprint, "split": split}
+    recipe, corpus = method.recipe(settings, key and key.recipe, stack.context - 1, **fixed)
+    if key and not (method.continues(key.recipe, recipe) and key.recipe.model_dump(include=set(fixed)) == fixed):
+        raise BadInput(f"{checkpoint} was begun with another scheme, model, split or dials; remove it to start anew")
+    draws = Draws.fresh() if settings.seed is None else Draws(str(settings.seed).encode())
+    key = key or fresh_key(recipe, method.draw(stack, recipe, draws), draws)
+    key.recipe = recipe
+    trainer = method(stack, model.chat, corpus.split()[0], key)
+    descend(trainer, checkpoint, f"Training a model for {scheme.name}", progress)
+    draft = private_folder(folder.with_name(f".{folder.name}.draft"))
+    setattr(stack.model.config, TRAINED_FOR, f"{scheme.name} {split}")
+    stack.model.save_pretrained(draft)
+    model.chat.tokenizer.save_pretrained(draft)
+    safetensors.torch.save_file({k: v.detach().cpu() for k, v in trainer.encoders().items()}, draft / ENCODERS_FILE)
+    draft.replace(folder)
+    checkpoint.unlink(missing_ok=True)
+    with torch.no_grad():
+        return trainer.figures()

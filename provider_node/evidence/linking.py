@@ -1,0 +1,82 @@
+"""The linking attack: steps that name no conversation, regrouped by their lengths, their timing and their content."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from provider_node.evidence.public import Public
+from provider_node.evidence.streams import Stream
+from provider_node.log import Call, Log
+from splitveil.codec import chain, unpack
+
+OPEN_AT_ONCE = 64
+DEEPER = 2  # the provider's layers undo much of what tells one encoder from another
+ALIKE = 0.5
+NEXT_LENGTH_BONUS = 0.15
+
+
+@dataclass(eq=False)
+class Step:
+    call: Call
+    digest: bytes
+    length: int
+    token: int
+    follows: "Step | None" = None
+
+
+def link_steps(log: Log, model: str, public: Public) -> list[Step]:
+    """Each step follows the shorter one, among a client's latest that nothing follows yet, that is most like it."""
+    calls = [
+        call for call in log.calls() if call.method == "Step" and call.model == model and log.has_conversation(call)
+    ]
+    steps: list[Step] = []
+    ends: dict[Step, Tensor] = {}
+    for done, call in enumerate(calls):
+        records = log.records(call)
+        public.progress("Linking steps", done + 1, len(calls))
+        request = records[0].message()
+        look = _look(unpack(request.states), request.route.enter, public)
+        steps.append(step := Step(call, chain(b"", records[0].body), len(look), records[1].message().token))
+        earlier = [end for end in ends if end.length < step.length and end.call.certificate == call.certificate]
+        scores = {
+            end: _likeness(ends[end], look) + NEXT_LENGTH_BONUS * (end.length + 1 == step.length) for end in earlier
+        }
+        if scores and scores[best := max(scores, key=scores.__getitem__)] > ALIKE:
+            step.follows = best
+            del ends[best]
+        ends[step] = look
+        if len(ends) > OPEN_AT_ONCE:
+            del ends[next(iter(ends))]
+    return steps
+
+
+def linked_streams(steps: list[Step], log: Log, also: Collection[bytes] = ()) -> Iterator[Stream]:
+    """A stream for each step that ends a chain, and for those in `also`, with all that is known from its chain."""
+    followed = {step.follows for step in steps}
+    ends = {step for step in steps if step not in followed or step.digest in also}
+    for end in (step for step in steps if step in ends):
+        request, earlier = log.records(end.call)[0].message(), [end]
+        while earlier[0].follows:
+            earlier.insert(0, earlier[0].follows)
+        states, lengths = unpack(request.states)[0], [step.length for step in earlier]
+        stream = Stream(end.call, request.route.enter, states.dtype, states.float())
+        stream.steps = list(zip([0, *lengths], lengths, strict=False))
+        stream.returned = {step.length: step.token for step in earlier}
+        first = max((at + 1 for at, step in enumerate(earlier[:-1]) if step in ends), default=0)
+        stream.digests = [step.digest for step in earlier[first:]]
+        yield stream
+
+
+def _look(states: Tensor, enter: int, public: Public) -> Tensor:
+    layer = min(enter + DEEPER, public.stack.depth)
+    deeper = public.stack.advance(states, enter, layer)[0].float()
+    return deeper - deeper.median(0).values
+
+
+def _likeness(earlier: Tensor, later: Tensor) -> float:
+    """All conversations open alike, so it is their least alike quarter that tells."""
+    alike = cosine_similarity(earlier, later[: len(earlier)], dim=-1)
+    return float(torch.topk(alike, max(len(alike) // 4, 1), largest=False).values.mean() + alike.mean()) / 2

@@ -1,0 +1,32 @@
+"""A scheme's finisher: the provider returns states, and the user node picks the token."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from user_node.prompt import Prompt
+
+
+class Finisher(ABC):
+    """One conversation's finisher. It sees the real text."""
+
+    leave: int  # the layer at which the provider hands its states back
+
+    @abstractmethod
+    def feeds_back(self, anything_hidden: bool) -> bool:
+        """Whether the reply goes to the provider. A token that was picked in sight of a secret tells of it."""
+
+    @abstractmethod
+    def open_turn(self, prompt: Prompt) -> None: ...
+
+    @abstractmethod
+    def logits(self, tokens: Sequence[int], kept: int, states: Tensor | None, last_only: bool = True) -> Tensor:
+        """For what follows each real token behind those after the first `kept`, as [n, vocabulary].
+
+        `states` are the provider's for those tokens, or None if they were not sent.
+        """
+
+    @abstractmethod
+    def alone(self, tokens: Sequence[int]) -> Tensor:
+        """The logits of the control: the same network, trained as long, with no provider."""

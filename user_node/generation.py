@@ -1,0 +1,94 @@
+"""Tokens to tokens: a scheme's encoder, the wire under its traffic pattern, and its finisher."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from os.path import commonprefix
+
+import torch
+from torch import Tensor
+
+from splitveil.codec import DTYPES
+from splitveil.sampling import sample
+from splitveil.v1.provider_pb2 import Sampling
+from user_node.draws import Draws
+from user_node.keys import Key
+from user_node.prompt import Prompt
+from user_node.remote import Remote
+from user_node.scheme import Scheme
+from user_node.settings import ConversationSettings
+from user_node.shared import Shared
+
+Note = Callable[[int, list[int], bytes], None]
+"""Gets each request's first position, tokens and digest before the request leaves."""
+
+
+class Generation:
+    """One conversation's."""
+
+    def __init__(
+        self,
+        settings: ConversationSettings,
+        scheme: Scheme,
+        key: Key | None,
+        draws: Draws,
+        shared: Shared,
+        remote: Remote,
+    ) -> None:
+        self._shared, self._wire = shared, settings.wire
+        self.encoder = shared.engine.call(lambda: scheme.start_encoder(shared, key, draws))
+        self._finisher = finisher = shared.engine.call(lambda: scheme.start_finisher(shared, key))
+        self._traffic = scheme.start_traffic(remote, self.encoder.layer, finisher and finisher.leave, draws)
+        self._sampling = Sampling()
+        if settings.temperature:
+            seed = draws.child("sampling").getrandbits(63)
+            self._sampling = Sampling(temperature=settings.temperature, top_p=settings.top_p, seed=seed)
+        self._cached: list[int] = []
+        self._prompt = Prompt([])
+        self.feeds_back = True  # whether this turn's reply goes to the provider
+
+    def close(self) -> None:
+        self.encoder.close()
+        self._traffic.close()
+
+    def length(self, prompt: Prompt) -> int:
+        """A finisher also has to hold the real text."""
+        return max(len(prompt.tokens), len(prompt.real(prompt.tokens)) if self._finisher else 0)
+
+    def open_turn(self, prompt: Prompt) -> None:
+        self.encoder.open_turn(prompt)
+        self._traffic.open_turn(self.encoder.position(len(prompt.tokens)))
+        self._prompt = prompt
+        if self._finisher:
+            self._finisher.open_turn(prompt)
+            self.feeds_back = self._finisher.feeds_back(bool(prompt.hidden))
+
+    def place(self, index: int) -> int:
+        """Where this turn puts the conversation's token number `index` on the wire."""
+        return self._traffic.place(self.encoder.position(index))
+
+    def tokens(self, note: Note) -> Iterator[int]:
+        """The reply, up to a stop token. Each token is fed back only when the next is asked for."""
+        tokens, finisher = list(self._prompt.tokens), self._finisher
+        # A template may rewrite earlier turns, and a reply may tokenize differently when it is read back.
+        kept = len(commonprefix([self._cached, tokens[:-1]])) if self.encoder.causal else 0  # noqa: RUF071
+        while True:
+            sends = self.feeds_back or len(tokens) == len(self._prompt.tokens)
+            answer = self._exchange(tokens, kept if self._traffic.cached else 0, note) if sends else None
+            if not isinstance(answer, int):
+                assert finisher is not None
+                logits = self._shared.engine.call(torch.no_grad()(partial(finisher.logits, tokens, kept, answer)))
+                answer = sample(logits[-1].cpu(), self._sampling, len(tokens))
+            if answer in self._shared.offer.stop_tokens:
+                return
+            kept = len(tokens)
+            tokens.append(answer)
+            yield answer
+
+    def _exchange(self, tokens: list[int], kept: int, note: Note) -> int | Tensor:
+        start, states = self.encoder.position(kept) if kept else 0, self.encoder.encode(tokens, kept)
+        # A finisher's seed stays here: with it, the provider could replay the picks.
+        sampling = Sampling() if self._finisher else self._sampling
+        narrowed = states.to(DTYPES[self._wire]) if self._wire else states
+        answer = self._traffic.exchange(start, narrowed, sampling, partial(note, start, tokens[kept:]))
+        self._cached = list(tokens)
+        return answer

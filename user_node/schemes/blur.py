@@ -1,0 +1,98 @@
+"""As `redact`, but each hidden span also sends one narrow, noisy summary of itself.
+
+The summary is `width` numbers of mean square at most 1, each with Gaussian noise of variance N. Such a channel carries
+at most width / 2 * log2(1 + 1 / N) bits whatever is put into it, and N is set so that this is `bits`. A span has at
+least one token, so that is also a bound for each hidden token. All that follows the noise is public.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from user_node import noises
+from user_node.distilling import NEEDS, Distiller
+from user_node.draws import Draws
+from user_node.encoder import Encoder
+from user_node.keys import Key
+from user_node.masks import Masks
+from user_node.prompt import MASK, Prompt
+from user_node.scheme import Scheme
+from user_node.shared import Shared
+from user_node.side import SideFinisher
+from user_node.training import Order
+
+COUNTED_TOKENS = 30_000
+
+
+def noise_variance(bits: float, width: int) -> float:
+    return 1 / math.expm1(2 * math.log(2) * bits / width)
+
+
+class Blurred(Encoder):
+    def __init__(self, shared: Shared, key: Key, draws: Draws) -> None:
+        super().__init__(shared, layer=0)
+        self._draws, self._mask = draws, shared.chat.encode(" " + MASK)[-1]
+        self._veiled = set(key.tensors["veiled"].nonzero()[:, 0].tolist())
+        self._centre, self._axes, self._spreads = (key.tensors[name].cpu() for name in ("centre", "axes", "spreads"))
+        self._noise = noise_variance(key.recipe.options["bits"], len(self._axes))
+
+    def summary(self, real: Sequence[int], draws: Draws) -> Tensor:
+        """What crosses the channel."""
+        narrow = (_embedded(self.shared, list(real)).mean(0) - self._centre) @ self._axes.T
+        signal = normalize(narrow / self._spreads, dim=0) * math.sqrt(len(narrow))
+        return signal + math.sqrt(self._noise) * noises.gaussian(draws, len(narrow))
+
+    def encode(self, tokens: Sequence[int], kept: int) -> Tensor:
+        behind = {at: [tokens[at]] for at in range(kept, len(tokens)) if tokens[at] in self._veiled}
+        behind |= {at: real for at, real in self.prompt.hidden.items() if at >= kept}
+        states = super().encode([self._mask if at in behind else token for at, token in enumerate(tokens)], kept)
+        states, mask = states.clone(), _embedded(self.shared, [self._mask])[0]
+        for at, real in behind.items():
+            if real and at not in self.prompt.withheld:
+                # The noise is the position's own: sent again, a span repeats its bytes and tells nothing more.
+                estimate = self.summary(real, self._draws.child(at, *real)) / (1 + self._noise)
+                states[at - kept] += (self._centre + (estimate * self._spreads) @ self._axes - mask).to(states)
+        return states
+
+
+class BlurTrainer(Distiller):
+    class Options(Distiller.Options):
+        bits: float = Field(default=4, ge=0.01, le=256)  # at most, for each hidden token
+        width: int = Field(default=16, ge=1)
+        clear: int | None = Field(default=None, ge=0)  # if set, all but so many of the commonest tokens are hidden too
+
+        def proves(self, proof: str) -> str:
+            return super().proves(f"beyond its shape, each hidden span gives the provider at most {self.bits:g} bits")
+
+    @classmethod
+    def draw(cls, shared: Shared, order: Order) -> dict[str, Tensor]:
+        options, tensors = cls.Options(**order.recipe.options), super().draw(shared, order)
+        text = [token for each in order.corpus.texts("user", "assistant") for token in shared.chat.encode(each)]
+        counts = torch.bincount(torch.tensor(text), minlength=shared.offer.vocabulary)
+        if options.clear is not None:
+            tensors["veiled"].fill_(1)[counts.topk(min(options.clear, len(counts))).indices] = 0
+            tensors["veiled"][sorted(shared.chat.special)] = 0
+        sample = _embedded(shared, text[:COUNTED_TOKENS])
+        variances, axes = torch.linalg.eigh(sample.T.cov())
+        axes, spreads = axes.T[-options.width :], variances[-options.width :].clamp_min(1e-12).sqrt()
+        return tensors | {"centre": sample.mean(0), "axes": axes.clone(), "spreads": spreads}
+
+    def parameters(self) -> dict[str, Tensor]:
+        return {name: weight for name, weight in super().parameters().items() if "." in name}
+
+    def sent_states(self, prompt: Prompt, draws: Draws) -> tuple[Tensor, int]:
+        with closing(Blurred(self.shared, self.key, draws.child(draws.random()))) as encoder:
+            encoder.open_turn(prompt)
+            return encoder.encode(prompt.tokens, 0).to(self.shared.device), 0
+
+
+def _embedded(shared: Shared, tokens: list[int]) -> Tensor:
+    return shared.stack.model.get_input_embeddings()(torch.tensor(tokens, device=shared.device)).float().cpu()  # type: ignore[no-any-return]
+
+
+BLUR = Scheme("blur", text_step=Masks, encoder=Blurred, finisher=SideFinisher, trainer=BlurTrainer, needs=NEEDS)

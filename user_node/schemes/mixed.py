@@ -1,0 +1,82 @@
+"""Each token's state comes from one of several encoders, picked at random, and the decoder is trained for the mix.
+
+First each encoder is trained apart, on its own share of the text, from a start of its own: the shared layers with
+noise on their weights. Then the provider's layers learn to follow any mix of them.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from splitveil.corpus import Corpus
+from splitveil.share import layer_weights
+from splitveil.stack import Stack
+from user_node import learning, noises
+from user_node.draws import Draws
+from user_node.encoder import Encoder
+from user_node.keys import Recipe, named, under
+from user_node.model_training import ModelTrainer
+from user_node.needs import trained_for
+from user_node.scheme import Scheme
+from user_node.shared import Shared
+
+
+class MixedTrainer(ModelTrainer):
+    steps = 120
+
+    class Options(learning.Options):
+        batch: int = Field(default=2, ge=1)
+        encoders: int = Field(default=2, ge=2)
+        apart: float = Field(default=0.3, ge=0)  # the noise at the start, times each matrix's own spread
+
+    @classmethod
+    def draw(cls, stack: Stack, recipe: Recipe, draws: Draws) -> dict[str, Tensor]:
+        tensors = layer_weights(stack, recipe.split, stack.depth)
+        for number in range(recipe.options["encoders"]):
+            own = layer_weights(stack, 0, recipe.split)
+            for matrix in (weight for weight in own.values() if weight.ndim == 2):
+                matrix += recipe.options["apart"] * matrix.std() * noises.gaussian(draws, *matrix.shape).to(matrix)
+            tensors |= named(f"encoder.{number}.", own)
+        return tensors
+
+    def prepare(self) -> None:
+        self.own = [self.own_first_layers(f"encoder.{number}.") for number in range(self.options.encoders)]
+
+    def rate(self, name: str) -> float:
+        return self.learning_rate * (5 if name.startswith("encoder.") else 1)
+
+    def encoders(self) -> dict[str, Tensor]:
+        return under("encoder.", self.key.tensors)
+
+    def loss(self, step: int, draws: Draws) -> Tensor:
+        count = len(self.own)
+        if step < self.key.recipe.steps // 2:
+            share = Corpus(self.corpus.documents[step % count :: count] or self.corpus.documents)
+            rows = self.rows(share, draws)
+            return self.next_token_loss(self.own[step % count].encode(rows[:, :-1], self.split), rows)
+        rows = self.rows(self.corpus, draws)
+        with torch.no_grad():
+            states = torch.stack([encoder.encode(rows[:, :-1], self.split) for encoder in self.own])
+        picks = (count * noises.uniform(draws, 1, *states.shape[1:3], 1)).long().to(states.device)
+        return self.next_token_loss(states.take_along_dim(picks, 0)[0], rows)
+
+
+class Mixing(Encoder):
+    def __init__(self, shared: Shared, key: None, draws: Draws) -> None:
+        super().__init__(shared)
+        self._draws = draws
+        self._each = [Encoder(shared, stack=stack) for stack in shared.other_stacks]
+
+    def close(self) -> None:
+        for encoder in self._each:
+            encoder.close()
+
+    def encode(self, tokens: Sequence[int], kept: int) -> Tensor:
+        states = [encoder.encode(tokens, kept) for encoder in self._each]
+        picks = noises.per_token(self._draws, tokens, kept)
+        return torch.stack([draws.choice(states)[index] for index, draws in enumerate(picks)])
+
+
+MIXED = Scheme("mixed", encoder=Mixing, model_trainer=MixedTrainer, needs=(trained_for("mixed"),))

@@ -1,0 +1,15 @@
+"""Each secret becomes one mask token. The user's side stack and last layers see the real text, and pick the token."""
+
+from user_node.distilling import NEEDS, Distiller
+from user_node.masks import Masks
+from user_node.scheme import Scheme
+from user_node.side import SideFinisher
+
+REDACT = Scheme(
+    "redact",
+    text_step=Masks,
+    finisher=SideFinisher,
+    trainer=Distiller,
+    needs=NEEDS,
+    proof="what the provider sees depends on a value marked <secret> only through its shape",
+)

@@ -1,0 +1,123 @@
+"""Stained Glass: the embeddings plus a learned shift and learned Gaussian noise.
+
+A small transformer sees the whole prompt, so each turn is sent afresh. A reply token is fed back through the same
+transformer, seeing only what came before it, and is noised like any other.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn.functional import cosine_similarity
+
+from user_node import learning, noises
+from user_node.draws import Draws
+from user_node.encoder import Encoder
+from user_node.keys import Key
+from user_node.scheme import Scheme
+from user_node.shared import Shared
+from user_node.training import Order, Trainer
+
+
+class Glass(nn.Module):
+    """Works in units of the embeddings' spread, and starts as no shift and a little noise."""
+
+    def __init__(self, width: int, inner: int) -> None:
+        super().__init__()
+        block = nn.TransformerEncoderLayer(inner, 4, 2 * inner, 0.0, "gelu", batch_first=True)
+        self.entry, self.blocks = nn.Linear(width, inner), nn.TransformerEncoder(block, 2, enable_nested_tensor=False)
+        self.shift, self.log_noise = nn.Linear(width + inner, width), nn.Linear(inner, width)
+        for weight in (self.shift.weight, self.shift.bias, self.log_noise.weight):
+            nn.init.zeros_(weight)
+        nn.init.constant_(self.log_noise.bias, -0.7)
+
+    def forward(self, clean: Tensor, prompt: int) -> tuple[Tensor, Tensor]:
+        """The mean and the log of the noise's scale. The first `prompt` positions see one another."""
+        at = torch.arange(clean.shape[1], device=clean.device)
+        seen = self.blocks(self.entry(clean), mask=(at > at[:, None]) & (at >= prompt))
+        return clean + self.shift(torch.cat([clean, seen], dim=-1)), self.log_noise(seen).clamp(-6, 3)
+
+
+def mutual_information(sent: Tensor, means: Tensor, log_scales: Tensor) -> Tensor:
+    """Nats between an input and what is sent for it, from n samples, each [n, width].
+
+    Each sample's own density is set against the mixture of the other samples' densities. Leaving its own out makes
+    this an upper bound on average, and one that is not capped at log n, so it has a gradient however little is hidden.
+    """
+    sent, means, log_scales = sent.double(), means.double(), log_scales.double()
+    precisions = (-2 * log_scales).exp()
+    squares = sent.square() @ precisions.T - 2 * sent @ (means * precisions).T + (means.square() * precisions).sum(-1)
+    densities = -squares / 2 - log_scales.sum(-1)
+    others = densities.masked_fill(torch.eye(len(sent), dtype=torch.bool, device=sent.device), -math.inf)
+    return (densities.diagonal() - others.logsumexp(1) + math.log(len(sent) - 1)).mean().float()
+
+
+def stain(shared: Shared, key: Key, clean: Tensor, prompt: int) -> tuple[Tensor, Tensor]:
+    with torch.device("meta"):
+        glass = Glass(shared.offer.width, key.recipe.options["inner"])
+    return functional_call(glass, key.weights(), (clean, prompt))  # type: ignore[no-any-return]
+
+
+class GlassTrainer(Trainer):
+    steps, length, target, learning_rate = 100, 128, "plain", 2e-3
+    full = {"steps": 5000, "length": 512, "batch": 8, "inner": 1024}  # noqa: RUF012
+
+    class Options(learning.Options):
+        inner: int = Field(default=128, ge=4, multiple_of=4)
+        utility: float = Field(default=2.0, ge=0)
+        cosine: float = Field(default=3.0, ge=0)
+        norm: float = Field(default=0.5, ge=0)
+        information: float = Field(default=0.15, ge=0)
+
+    @classmethod
+    def draw(cls, shared: Shared, order: Order) -> dict[str, Tensor]:
+        with torch.random.fork_rng():
+            torch.manual_seed(order.draws.getrandbits(63))
+            return dict(Glass(shared.offer.width, order.recipe.options["inner"]).state_dict())
+
+    def rate(self, name: str) -> float:
+        return self.learning_rate / (4 if name == "shift.weight" else 1)
+
+    def losses(self, draws: Draws) -> dict[str, Tensor]:
+        rows, spread = self.rows(draws), self.shared.embedding_spread
+        clean = self.shared.stack.encode(rows[:, :-1], 0).float() / spread
+        mean, log_scale = stain(self.shared, self.key, clean, draws.randrange(rows.shape[1]))
+        sent = mean + log_scale.exp() * noises.gaussian(draws, *clean.shape).to(clean)
+        return {
+            "utility": self.next_token_loss(spread * sent, 0, rows),
+            "cosine": cosine_similarity(sent, clean, dim=-1).abs().mean(),
+            "norm": (mean.norm(dim=-1) / clean.norm(dim=-1) - 1).abs().mean(),
+            "information": mutual_information(*(each.flatten(0, 1) for each in (sent, mean, log_scale)))
+            / sent.shape[2],
+        }
+
+    def loss(self, step: int, draws: Draws) -> Tensor:
+        return torch.stack([getattr(self.options, name) * loss for name, loss in self.losses(draws).items()]).sum()
+
+
+class Stained(Encoder):
+    causal = False
+
+    def __init__(self, shared: Shared, key: Key, draws: Draws) -> None:
+        super().__init__(shared, layer=0)
+        self._key, self._draws = key, draws
+
+    def encode(self, tokens: Sequence[int], kept: int) -> Tensor:
+        shared, spread = self.shared, self.shared.embedding_spread
+        noise = [noises.gaussian(draws, shared.offer.width) for draws in noises.per_token(self._draws, tokens, kept)]
+
+        @torch.no_grad()
+        def work() -> Tensor:
+            clean = shared.stack.encode(torch.tensor([tokens]), 0).float() / spread
+            mean, log_scale = (
+                each[0, kept:].cpu() for each in stain(shared, self._key, clean, len(self.prompt.tokens))
+            )
+            return (spread * (mean + log_scale.exp() * torch.stack(noise))).to(shared.stack.dtype)
+
+        return shared.engine.call(work)
+
+
+SGT = Scheme("sgt", encoder=Stained, trainer=GlassTrainer)

@@ -1,0 +1,38 @@
+"""A scheme's traffic pattern: which of a conversation's states are sent, and by which call."""
+
+from torch import Tensor
+
+from splitveil.v1.provider_pb2 import Sampling
+from user_node.draws import Draws
+from user_node.remote import Line, Record, Remote
+
+
+class Traffic:
+    """One conversation's traffic. This one sends each state once, on a stream whose cache the provider keeps."""
+
+    cached = True  # False has the whole conversation encoded and sent again for each token
+    interleaved = False  # True has a script's conversations take their turns at the same time
+
+    def __init__(self, remote: Remote, enter: int, leave: int | None, draws: Draws) -> None:
+        self.remote, self.enter, self.leave, self.draws = remote, enter, leave, draws
+        self._line: Line | None = None
+
+    def close(self) -> None:
+        if self._line:
+            self._line.close()
+
+    def open_turn(self, length: int) -> None:
+        """A turn begins, and the conversation so far has this many positions."""
+
+    def place(self, position: int) -> int:
+        """Where one of the encoder's positions lies on the wire."""
+        return position
+
+    def reseeded(self, sampling: Sampling) -> Sampling:
+        if not sampling.temperature:
+            return sampling
+        return Sampling(temperature=sampling.temperature, top_p=sampling.top_p, seed=self.draws.getrandbits(63))
+
+    def exchange(self, start: int, states: Tensor, sampling: Sampling, record: Record) -> int | Tensor:
+        self._line = self._line or self.remote.converse(self.enter, self.leave)
+        return self._line.exchange(start, states, sampling, record)
