@@ -16,6 +16,7 @@ from splitveil.chat import ChatFormat
 from splitveil.codec import DTYPES, PROTOCOL, dtype_name
 from splitveil.engine import SPREAD, pick_device
 from splitveil.errors import BadInput, first_line
+from splitveil.heap import give_back
 from splitveil.memory import Memory
 from splitveil.share import ENCODERS_FILE, TRAINED_FOR, assemble, config_from_json, shared_tensors, tail_tensors
 from splitveil.stack import Stack
@@ -97,10 +98,12 @@ class Model:
             wire.ShareReply.PART_WEIGHTS: shared_tensors(self.stack, terms.split),
             wire.ShareReply.PART_TAIL: tail_tensors(self.stack, terms.tail),
         }
-        return self._fixed_parts | {
+        packed = {
             part: safetensors.torch.save({name: tensor.detach().cpu().clone() for name, tensor in tensors.items()})
             for part, tensors in parts.items()
         }
+        give_back()
+        return self._fixed_parts | packed
 
     @cached_property
     def _fixed_parts(self) -> dict[wire.ShareReply.Part.ValueType, bytes]:

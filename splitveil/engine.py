@@ -15,6 +15,7 @@ from torch import Tensor
 
 from splitveil.errors import BadInput, SplitveilError
 from splitveil.fast.runner import Runner, covers
+from splitveil.heap import give_back
 from splitveil.memory import Memory
 from splitveil.stack import Stack
 
@@ -60,6 +61,7 @@ class Engine:
     def runner(self, stack: Stack) -> Runner | None:
         if self not in stack.runners:
             stack.runners[self] = Runner(stack, self._cache_bytes) if covers(stack) else None
+            give_back()
         return cast(Runner | None, stack.runners[self])
 
     def extend(self, stack: Stack, memory: Memory, inputs: Tensor, enter: int, leave: int | None) -> Tensor:

@@ -52,7 +52,7 @@ def imitate(entry: ConversationEntry, public: Public, scratch: Scratch, plugins:
         # Its method is the public encoder.
         rows, name = public.rows[: public.budget.imitation_tokens // public.rows.shape[1]], f"public-{entry.split}"
         path = public.stored(
-            f"imitation-{name}-0", lambda: {"states": public.states(entry.split)[: len(rows)], "tokens": rows}
+            f"imitation-{name}-{len(rows)}", lambda: {"states": public.states(entry.split)[: len(rows)], "tokens": rows}
         )
         return Imitated(name, [partial(_load, path, public)])
     recipe, shortfall = entry.recipe, ""
@@ -65,7 +65,8 @@ def imitate(entry: ConversationEntry, public: Public, scratch: Scratch, plugins:
     # A researcher's edit to their file must not be answered from the cache.
     sources = [inspect.getsourcefile(inspect.getmodule(part) or Scheme) for part in parts if part]
     method = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources if source))
-    method.update(f"{entry.split} {recipe or scheme.name} {parts[0] and entry.settings.policy}".encode())
+    about = public.budget.imitation_tokens, entry.split, recipe or scheme.name, parts[0] and entry.settings.policy
+    method.update(repr(about).encode())
     name, encoders = method.hexdigest()[:16], list[Callable[[], Imitation]]()
     for number in range(public.budget.imitations):
         make = partial(_make, scheme, entry.settings.policy, recipe, public, partial(scratch, entry), number)

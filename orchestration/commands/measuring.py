@@ -52,7 +52,7 @@ def theft(
     device: Device = None,
     home: HomePath = DEFAULT_HOME,
 ) -> None:
-    """As a user of head-only, copy the provider's head from its answers, and print how well, by the number of queries."""
+    """As a user of head-only, copy the provider's head, and print how well for each number of queries."""
     from orchestration.experiments.small import small_model
     from orchestration.experiments.theft import steal_head
     from splitveil.corpus import Corpus

@@ -1,5 +1,6 @@
 """The command that reruns the papers' experiments."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -19,6 +20,9 @@ def reproduce(
     model: Annotated[str | None, Option(help="A hub name or a folder.", show_default="the experiment's own")] = None,
     corpus: Annotated[Path | None, Option(help="Public text to train on and to talk about.")] = None,
     seed: Annotated[int, Option(help="Picks the model, the keys and the noise.")] = 0,
+    encoders: Annotated[
+        int | None, Option(min=10, help="For tag: the most imitation encoders.", show_default="100, or 1000 if full")
+    ] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Ray cluster.")] = None,
     device: Device = None,
     home: HomePath = DEFAULT_HOME,
@@ -29,14 +33,16 @@ def reproduce(
 
     from orchestration.experiments.catalogue import find_experiments
     from orchestration.experiments.sweep import Sweep
-    from orchestration.experiments.tables import show_table, write_table
+    from orchestration.experiments.tables import show_table, write_tables
 
     experiments, folder = find_experiments(name), Home(home).path / "reproduce"
-    with Sweep(folder, size, model, corpus and corpus.resolve(), seed, device or "auto", ray) as sweep:
+    with closing(
+        Sweep(folder, size, model, corpus and corpus.resolve(), seed, device or "auto", ray, encoders)
+    ) as sweep:
         for title, experiment in experiments.items():
             with progress_bars() as sweep.progress:
                 tables = experiment(sweep)
             for table in tables:
                 show_table(table)
-            write_table(tables, folder / title, sweep.about)
+            write_tables(tables, folder / title, sweep.about)
     show(f"The tables and plots are in {folder}")

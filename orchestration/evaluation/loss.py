@@ -1,4 +1,4 @@
-"""Next-token loss under a scheme beside plain, on the tokens that both send unchanged."""
+"""Next-token loss under a scheme beside plain, on the tokens that no text step swapped."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -36,6 +36,7 @@ class Prediction(NamedTuple):
     loss: float
     expected: int
     local_loss: float  # of a finisher's control
+    swapped: bool
 
 
 def compare_loss(
@@ -46,7 +47,9 @@ def compare_loss(
     client: Client,
     model: Model,
     progress: Progress,
+    hidden_too: bool = False,
 ) -> dict[str, Any]:
+    """With `hidden_too`, a finisher is also scored on the tokens that its text step hid."""
     bounded = key is not None and scheme.trainer is not None and scheme.trainer.bounded
     limit = key.recipe.length if key and bounded else model.stack.context
     length = limit if bounded else PIECE_TOKENS
@@ -55,7 +58,7 @@ def compare_loss(
     for number, piece in enumerate(tracked(pieces, f"Measuring {scheme.name} beside plain", progress)):
         plain, draws = _predict_plain(tuple(piece), client, model), conversation_draws(client.folder, 0, number)
         own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, draws, client, model, limit)
-        pairs = [(own[at], plain[at]) for at in plain if at in own]
+        pairs = [(own[at], plain[at]) for at in plain if at in own and (hidden_too or not own[at].swapped)]
         if pairs:
             rows.append(np.sum([(a.loss, b.loss, a.expected == b.expected, 1, a.local_loss) for a, b in pairs], axis=0))
     if not rows:
@@ -121,9 +124,10 @@ def _predict(
         cross_entropy(each[:-1].cpu(), wanted, reduction="none").tolist()
         for each in (logits, finisher.alone(tokens) if finisher else logits)
     )
+    swapped = [at in prompt.hidden and at not in prompt.withheld for at, _ in pairs[1:]]
+    predictions = map(Prediction, losses, logits.argmax(-1).tolist(), local, swapped)
     spots = _spots(history, prompt, rendering, pairs, model.chat)[1:]
-    found = zip(spots, map(Prediction, losses, logits.argmax(-1).tolist(), local), strict=True)
-    return {spot: prediction for spot, prediction in found if spot}
+    return {spot: prediction for spot, prediction in zip(spots, predictions, strict=True) if spot}
 
 
 def _as_sent(messages: Sequence[Message], step: TextStep, finisher: Finisher | None) -> list[Said]:
@@ -140,15 +144,16 @@ def _as_sent(messages: Sequence[Message], step: TextStep, finisher: Finisher | N
 def _spots(
     history: Sequence[Said], prompt: Prompt, rendering: Rendering, pairs: list[tuple[int, int]], chat: ChatFormat
 ) -> list[Spot | None]:
-    """None for the template, and for what a text step swapped."""
+    """None for the template, and for a stand-in."""
     spots: list[Spot | None] = []
     for at, group in groupby(pairs, key=lambda pair: pair[0]):
         tokens, place = [token for _, token in group], rendering.places[at]
-        if place and history[place.message] == Said.withheld(real := history[place.message].real):
-            starts = [start for start, _ in chat.offsets(real)] + [-1] * len(tokens)
-            spots += [(place.message, start, token) for start, token in zip(starts, tokens, strict=False)]
-        elif place and at not in prompt.hidden:
-            spots.append((place.message, real_offset(place.start, history[place.message].outgoing.swaps, 0), tokens[0]))
-        else:
+        if place is None or tokens != prompt.hidden.get(at, tokens):
             spots += [None] * len(tokens)
+            continue
+        said = history[place.message]
+        start, end = (real_offset(edge, said.outgoing.swaps, side) for side, edge in enumerate(place[1:]))
+        offsets = [offset for offset, _ in chat.offsets(said.real[start:end])] if at in prompt.hidden else [0]
+        offsets += [-1] * len(tokens)
+        spots += [(place.message, start + offset, token) for offset, token in zip(offsets, tokens, strict=False)]
     return spots

@@ -49,6 +49,8 @@ class Case:
     @property
     def deeper_layers(self) -> list[int]:
         layers = {min(self.enter + more, self.public.stack.depth) for more in self.public.budget.deeper}
+        # Embeddings may have been made to give the right states at the split.
+        layers |= {split for split in [self.streams[0].call.split] if split > self.enter}
         if layers == {self.enter}:
             raise NotApplicable("the provider holds no deeper layer")
         return sorted(layers)

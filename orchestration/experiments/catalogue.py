@@ -1,0 +1,32 @@
+"""The experiments, by name."""
+
+from collections.abc import Callable
+
+from orchestration.experiments import frontier, glass, secrecy
+from orchestration.experiments.sweep import Sweep
+from orchestration.experiments.tables import Table
+from splitveil.errors import BadInput
+
+Experiment = Callable[[Sweep], list[Table]]
+
+PAPERS: dict[str, Experiment] = {
+    "plain": secrecy.plain,
+    "head-only": secrecy.head_only,
+    "descent": secrecy.descent,
+    "mixed": secrecy.mixed,
+    "rotate": secrecy.rotate,
+    "adversarial": secrecy.adversarial,
+    "tortuga": secrecy.tortuga,
+    "tag": secrecy.tag,
+    "redact": secrecy.redact,
+    "sgt": glass.sgt,
+    "noise": glass.noise,
+}
+OUR_OWN: dict[str, Experiment] = {"blur": frontier.designs, "frontier": frontier.frontier}
+
+
+def find_experiments(name: str | None) -> dict[str, Experiment]:
+    known = PAPERS | OUR_OWN
+    if name is not None and name not in known:
+        raise BadInput(f"there is no experiment {name!r}: use {', '.join(known)}")
+    return {name: known[name]} if name else PAPERS

@@ -1,0 +1,113 @@
+"""Leakage under the best attack against quality, for every scheme, on a pretrained model."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from orchestration.experiments.rows import gap, read_by
+from orchestration.experiments.sweep import Result, Sweep
+from orchestration.experiments.tables import Cell, Table, as_svg
+from orchestration.experiments.trial import Trial
+from orchestration.home import DEFAULT_MODEL
+
+PRETRAINED = {"quick": "distilgpt2", "full": DEFAULT_MODEL}
+GOAL_GAIN, GOAL_READ = 0.5, 0.2
+
+# Each scheme at its defaults, with the attack that its paper has it face.
+SCHEMES = {
+    "plain": "transformer",
+    "standin": "",
+    "tag": "imitation-single",
+    "tortuga": "imitation-single",
+    "descent": "transformer-deep",
+    "mixed": "imitation-single",
+    "rotate": "imitation-single",
+    "adversarial": "transformer",
+    "head-only": "last-state",
+    "sgt": "nearest",
+    "noise": "beamclean",
+    "parallel": "",
+    "standin+parallel": "",
+    "redact": "",
+    "blur": "",
+}
+# Each hides the whole conversation but for the `clear` commonest tokens, and feeds replies back the same way.
+DESIGNS: dict[str, dict[str, Any]] = {
+    "4 bits": {"clear": 0, "bits": 4, "width": 16},
+    "8 bits": {"clear": 0, "bits": 8, "width": 16},
+    "8 bits, wide": {"clear": 0, "bits": 8, "width": 128},
+    "32 bits, wide": {"clear": 0, "bits": 32, "width": 128},
+    "64 tokens clear": {"clear": 64, "bits": 1, "width": 16},
+    "8 bits, side of 1": {"clear": 0, "bits": 8, "width": 16, "side": 1},
+}
+
+
+def designs(sweep: Sweep) -> list[Table]:
+    return [_designs_table(_run_designs(sweep))]
+
+
+def frontier(sweep: Sweep) -> list[Table]:
+    trials = [_trial(sweep, scheme, conversations=4 if scheme == "tortuga" else 12, detect=True) for scheme in SCHEMES]
+    results = dict(zip(SCHEMES, sweep.run(trials, PRETRAINED[sweep.size]), strict=True))
+    tried, rows = _run_designs(sweep), dict[str, list[Cell]]()
+    for scheme, result in results.items():
+        best, given, quality = result["prompt_tokens"], result["given_away"], result["quality"]
+        local = f"{quality['local_loss'] - quality['plain_loss']:+.2f}" if "local_loss" in quality else None
+        rows[scheme] = [gap(result), local, read_by(result, SCHEMES[scheme]), best["recovered"], best["attack"]]
+        rows[scheme] += [result["reply_tokens"]["recovered"], given["weights"], str(given["gradient_calls"])]
+    columns = ["loss above plain", "with no provider", "read by the paper's attacker", "read by our best"]
+    columns += ["our best attack", "replies read", "weights given away", "gradient calls"]
+    note = f"A blind guess reads {results['plain']['prompt_tokens']['blind']:.1%} of the prompts."
+    table = Table("Every scheme", rows, columns, note=note, picture=_picture(results, tried, sweep.about))
+    return [table, _designs_table(tried)]
+
+
+def _trial(sweep: Sweep, scheme: str, **fields: Any) -> Trial:
+    small = {"split": 2, "length": 96, "judged_on": 4} if sweep.size == "quick" else {"judged_on": 50}
+    return Trial.model_validate({"scheme": scheme, "conversations": 12} | small | fields)
+
+
+def _run_designs(sweep: Sweep) -> dict[str, Result]:
+    trials = [_trial(sweep, "blur", dials=dials | {"feed": True}, imitation_tokens=4000) for dials in DESIGNS.values()]
+    return dict(zip(DESIGNS, sweep.run(trials, PRETRAINED[sweep.size]), strict=True))
+
+
+def _designs_table(results: dict[str, Result]) -> Table:
+    rows: dict[str, list[Cell]] = {}
+    for label, result in results.items():
+        best, quality = result["prompt_tokens"], result["quality"]
+        losses = [f"{quality[name]:.2f}" for name in ("loss", "local_loss", "plain_loss")]
+        rows[label] = [quality["gain_kept"], best["recovered"], best["blind"], best["attack"], *losses]
+    columns = (
+        "of the provider's gain kept",
+        "read by our best",
+        "blind",
+        "our best attack",
+        "loss",
+        "local only",
+        "plain",
+    )
+    note = f"The goal is to keep {GOAL_GAIN:.0%} of the gain while under {GOAL_READ:.0%} is read."
+    return Table("Hiding a whole message with blur", rows, columns, note=note)
+
+
+def _picture(schemes: dict[str, Result], tried: dict[str, Result], about: str) -> bytes:
+    def point(result: Result) -> tuple[float, float]:
+        return result["quality"]["loss_gap"], result["prompt_tokens"]["recovered"]
+
+    figure, control = Figure((9, 4.8), layout="constrained"), schemes["parallel"]["quality"]
+    axes, local = figure.subplots(), control["local_loss"] - control["plain_loss"]
+    axes.fill_between([0, local * (1 - GOAL_GAIN)], 0, GOAL_READ, color="C2", alpha=0.12, linewidth=0)
+    axes.text(local * (1 - GOAL_GAIN) / 2, GOAL_READ - 0.04, "the goal", color="C2", ha="center")
+    axes.plot(*point(schemes["plain"]), "ks", markersize=11, fillstyle="none", label="plain")
+    axes.plot(local, schemes["plain"]["prompt_tokens"]["blind"], "ks", markersize=9, label="local only (a blind guess)")
+    for number, (name, result) in enumerate(list(schemes.items())[1:]):
+        axes.plot(*point(result), "o^Dv"[number % 4], color=f"C{number}", markersize=7, alpha=0.85, label=name)
+    axes.plot(*zip(*map(point, tried.values()), strict=True), "x", color="0.35", label="blur, on whole messages")
+    axes.set(xlabel="Next-token loss above plain, in nats", ylabel="Prompt tokens read by the best attack")
+    axes.set(ylim=(0, 1.05), title=about)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False, fontsize="small")
+    return as_svg(figure)

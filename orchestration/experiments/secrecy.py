@@ -1,0 +1,131 @@
+"""The secrecy paper's experiments. Each figure is a share of prompt tokens read, unless its table says otherwise."""
+
+from typing import Any
+
+from orchestration.experiments.rows import three_ways
+from orchestration.experiments.sweep import Sweep
+from orchestration.experiments.tables import THREE_WAYS, Cell, Table
+from orchestration.experiments.trial import Trial
+
+BROKEN = "broken"  # where the paper says so, and gives no share
+TAG_TABLES = {10: (0.115, 0.168, 0.190, 0.199), 100: (0.089, 0.118, 0.167, 0.192)}
+TAG_ENCODERS = (10, 100, 400, 1000)
+REDACTED_LOSSES = {0.0: 2.573, 0.1: 2.632, 0.3: 2.712, 1.0: 2.746}
+
+
+def head_only(sweep: Sweep) -> list[Table]:
+    lengths = (2, 8, 32)
+    trials = [Trial(scheme="head-only", prompt_tokens=length, conversations=48, reply_tokens=2) for length in lengths]
+    *results, theft = sweep.run([*trials, Trial(scheme="head-only", queries=4096 if sweep.size == "quick" else 65_536)])
+    rows = {f"{n} tokens": three_ways(0.07, each, "last-state") for n, each in zip(lengths, results, strict=True)}
+    curve = {f"{at['queries']} queries": [None, at["token_only"], at["logprobs"]] for at in theft["curve"]}
+    return [
+        Table("A prompt from its last state", rows, note="The paper's figure is for prompts of hundreds of tokens."),
+        Table(
+            "A copy of the head picks the provider's token",
+            curve,
+            THREE_WAYS,
+            note="The paper's user gets the token alone, and ours the log-probabilities too.",
+        ),
+    ]
+
+
+def plain(sweep: Sweep) -> list[Table]:
+    (result,) = sweep.run([Trial(scheme="plain")])
+    return [Table("A plain split", {"plain": three_ways(BROKEN, result, "transformer")})]
+
+
+def descent(sweep: Sweep) -> list[Table]:
+    (result,) = sweep.run([Trial(scheme="descent", conversations=8)])
+    rows = {
+        "nearest token": three_ways("unreadable", result, "nearest"),
+        "an inverter behind the shared layers": three_ways(BROKEN, result, "transformer-deep"),
+    }
+    return [Table("Inputs found by descent", rows)]
+
+
+def mixed(sweep: Sweep) -> list[Table]:
+    (result,) = sweep.run([Trial(scheme="mixed")])
+    rows = {
+        "one encoder's inverter": three_ways(None, result, "inverter"),
+        "an inverter for the mix": three_ways(BROKEN, result, "imitation-single"),
+    }
+    return [Table("Encoders mixed token by token", rows)]
+
+
+def rotate(sweep: Sweep) -> list[Table]:
+    (result,) = sweep.run([Trial(scheme="rotate", conversations=8, whole_imitations=True)])
+    links = result["linking"]
+    rows = {
+        "the public inverter": three_ways("fooled", result, "inverter"),
+        "an inverter for imitations": three_ways(BROKEN, result, "imitation-single"),
+        "steps joined to their conversations": ["hidden", None, links["recovered"], "linking", links["blind"], None],
+    }
+    return [Table("Secret encoders in rotation", rows)]
+
+
+def adversarial(sweep: Sweep) -> list[Table]:
+    (result,) = sweep.run([Trial(scheme="adversarial")])
+    frozen = three_ways(BROKEN, result, "transformer")
+    rows = {"its rival in training": ["fooled", *result["own"].values(), *frozen[2:]], "once frozen": frozen}
+    return [Table("A model trained against an inverter", rows)]
+
+
+def tortuga(sweep: Sweep) -> list[Table]:
+    variants = {"overfitted": (False, 0.12), "and true elsewhere": (True, "hidden")}
+    common: dict[str, Any] = {"scheme": "tortuga", "conversations": 4, "length": 256, "whole_imitations": True}
+    common |= {"imitations": 10, "imitation_tokens": 1024}
+    results = sweep.run([Trial(dials={"true_elsewhere": true}, **common) for true, _ in variants.values()])
+    rows = {}
+    for (label, (_, paper)), result in zip(variants.items(), results, strict=True):
+        rows[label] = three_ways(paper, result, "imitation-single")
+        rows[f"{label}: its training calls"] = three_ways(None, result, "training-text")
+        rows[f"{label}: the decoder's readout"] = three_ways(None, result, "predictions")
+    return [Table("One encoder for a few messages", rows)]
+
+
+def tag(sweep: Sweep) -> list[Table]:
+    """As in the paper there is no anchor, and the first stage asks nothing of the provider."""
+    quick = sweep.size == "quick"
+    most, first, length = sweep.encoders or (100 if quick else 1000), 30 if quick else 300, 48 if quick else 400
+
+    def trial(imitations: int = 10, steps: int = first, **dials: Any) -> Trial:
+        dials |= {"anchor": 0, "local_steps": first}
+        sizes = {"imitations": imitations, "imitation_tokens": 16 * length, "whole_imitations": True}
+        return Trial.model_validate(
+            {"scheme": "tag", "dials": {"tag": 10} | dials, "steps": steps, "length": length} | sizes
+        )
+
+    counts = [(size, count) for size in TAG_TABLES for count in TAG_ENCODERS]
+    trials = {(size, count): trial(count, tag=size) for size, count in counts if count <= most}
+    others = [trial(targets="text"), trial(steps=5 * first), trial(steps=5 * first, samples=1)]
+    *results, text, useful, few = sweep.run([*trials.values(), *others])
+    found = dict(zip(trials, results, strict=True))
+    scaling: dict[str, list[Cell]] = {}
+    for size, count in counts:
+        paper, label = TAG_TABLES[size][TAG_ENCODERS.index(count)], f"tag of {size}, {count} encoders"
+        ran = found.get((size, count))
+        scaling[label] = (
+            three_ways(paper, ran, "imitation-single") if ran else [paper, "not run", "not run", *[None] * 3]
+        )
+    before = three_ways(0.115, found[10, 10], "imitation-single")
+    after = {"after it": (0.748, useful), "after it, on few samples": (0.163, few)}
+    return [
+        Table("Tag keys before next-token training", scaling),
+        Table("Targets", {"random": before, "from text": three_ways(0.126, text, "imitation-single")}),
+        Table(
+            "Next-token training",
+            {"before it": before} | {label: three_ways(*pair, "imitation-single") for label, pair in after.items()},
+        ),
+    ]
+
+
+def redact(sweep: Sweep) -> list[Table]:
+    """The paper scores every token, and shows the provider the true text so far wherever it is not redacted."""
+    results = sweep.run([Trial(scheme="redact", dials={"feed": True}, marked=share) for share in REDACTED_LOSSES])
+    rows: dict[str, list[Cell]] = {}
+    for (share, paper), result in zip(REDACTED_LOSSES.items(), results, strict=True):
+        quality, read = result["quality"], f"{result['prompt_tokens']['recovered']:.1%}"
+        rows[f"{share:.0%} of words redacted"] = [paper, quality["loss"], quality["local_loss"], read]
+    columns = "the paper", "ours", "ours, with no provider", "read by our best attack"
+    return [Table("Loss against the share redacted, in nats", rows, columns, in_nats=True)]

@@ -1,0 +1,161 @@
+"""One trial: a scheme trained, used and audited between two scratch nodes. Its result depends on its fields alone."""
+
+import hashlib
+import random
+import re
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import BaseModel
+
+from orchestration.audit.examine import Examination, examine
+from orchestration.audit.run import assemble, read_ledger
+from orchestration.evaluation.loss import compare_loss
+from orchestration.evaluation.records import save_quality
+from orchestration.experiments.theft import steal_head
+from orchestration.foreground import default_split
+from orchestration.home import Home, NodeOptions
+from orchestration.retraining import retrain
+from orchestration.scratch import scratch_pair
+from provider_node.evidence.case import Attack
+from provider_node.evidence.public import BUDGETS, Public
+from provider_node.log import Log
+from provider_node.model import Model
+from splitveil.chat import Message
+from splitveil.corpus import Corpus
+from splitveil.errors import Fault
+from splitveil.plugins import discover
+from splitveil.progress import Progress, silent
+from user_node.client import Client
+from user_node.schemes import find_scheme
+from user_node.settings import TrainingSettings
+from user_node.standin.policy import Policy
+
+KEPT = ("prompt_tokens", "reply_tokens", "attacks", "quality", "ranks", "linking", "imitation_shortfall")
+
+
+class Setting(BaseModel):
+    """What the trials of one experiment share."""
+
+    model: str
+    corpus: Path | None
+    size: Literal["quick", "full"]
+    seed: int
+    device: str
+
+
+class Trial(BaseModel):
+    scheme: str
+    dials: dict[str, Any] = {}
+    steps: int | None = None
+    length: int | None = None
+    split: int | None = None
+    conversations: int = 16
+    prompt_tokens: int = 32
+    reply_tokens: int = 8
+    detect: bool = False  # whether a text step runs its detectors
+    marked: float = 0  # the share of words that are marked secret
+    judged_on: int = 6  # held-out documents
+    imitations: int = 2
+    imitation_tokens: int = 2000
+    whole_imitations: bool = False  # whether each is trained as long as the key
+    queries: int = 0  # if set, the user attacks the head instead
+
+
+def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = silent) -> dict[str, Any]:
+    if trial.queries:
+        return {"curve": steal_head(setting.model, setting.device, setting.corpus, trial.queries, progress)}
+    scheme, corpus, secret = find_scheme(trial.scheme), Corpus.load(setting.corpus), b"%32d" % setting.seed
+    training = TrainingSettings(size=setting.size, steps=trial.steps, length=trial.length, corpus=setting.corpus)
+    training.options, training.seed, own_figures = trial.dials, -1, dict[str, float]()
+    with ExitStack() as stack:
+        model = _loaded(setting.model, setting.device)
+        split = default_split(model.stack) if trial.split is None else trial.split
+        split = model.stack.depth if scheme.name == "head-only" else split
+        if scheme.model_trainer:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="splitveil-"))) / "model"
+            options = NodeOptions(model=setting.model, split=split, device=setting.device)
+            own_figures = retrain(scheme, training.model_copy(update={"seed": setting.seed}), options, folder, progress)
+            original, model = model, Model.load(str(folder), setting.device)
+        client = stack.enter_context(scratch_pair(model, split, (), int(scheme.finisher is not None), secret))
+        prompts, policy = _prompts(corpus, model, trial), Policy(base="default" if trial.detect else "marked")
+        training.messages = [[("user", prompt)] for prompt in prompts]
+        key = client.train(scheme.name, training, progress) if scheme.trainer else None
+        _talk(client, trial, policy, prompts, setting.seed)
+        documents = [[Message("user", prompt)] for prompt in prompts] if key and "digests" in key.tensors else None
+        documents = documents or [
+            _marked(each, trial.marked) for each in corpus.split()[1].documents[: trial.judged_on]
+        ]
+        quality = compare_loss(documents, scheme, policy, key, client, model, progress, hidden_too=trial.marked > 0)
+        if scheme.model_trainer:
+            # What the user pays is the gap to the model that there was before.
+            with scratch_pair(original, split) as before:
+                plain = compare_loss(documents, find_scheme("plain"), policy, None, before, original, progress)["loss"]
+            quality |= {"plain_loss": plain, "loss_gap": quality["loss"] - plain, "agreement": None}
+        budget = replace(BUDGETS[setting.size], imitations=trial.imitations, imitation_tokens=trial.imitation_tokens)
+        budget = replace(budget, imitation_steps=None) if trial.whole_imitations else budget
+        public = Public(model, corpus, budget, cache / str(setting.seed), progress)
+        return _audit(Home(client.folder.parent), model, public, quality, secret) | {"own": own_figures}
+
+
+@lru_cache(1)
+def _loaded(source: str, device: str) -> Model:
+    return Model.load(source, device)
+
+
+def _prompts(corpus: Corpus, model: Model, trial: Trial) -> list[str]:
+    """Openings of held-out messages, those that are long enough first."""
+    held_out = corpus.split()[1]
+    rows = [
+        model.chat.encode(text.replace("<", " ")) for role in ("user", "assistant") for text in held_out.texts(role)
+    ]
+    rows.sort(key=lambda row: len(row) < trial.prompt_tokens)
+    texts = [model.chat.decode(row[: trial.prompt_tokens]).rstrip("\ufffd") for row in rows[: trial.conversations]]
+    return [each.content for each in _marked([Message("user", text) for text in texts if text.strip()], trial.marked)]
+
+
+def _marked(messages: Sequence[Message], share: float) -> list[Message]:
+    """A word that is marked is hidden wherever it recurs, so words are picked by their spelling, not their place."""
+
+    def mark(word: re.Match[str]) -> str:
+        picked = hashlib.sha256(word[0].lower().encode()).digest()[0] < 256 * share
+        return f"<secret>{word[0]}</secret>" if picked else word[0]
+
+    return [Message(role, re.sub(r"\w+", mark, content.replace("<", " "))) for role, content in messages]
+
+
+def _talk(client: Client, trial: Trial, policy: Policy, prompts: Sequence[str], seed: int) -> None:
+    """All at once, token by token in a seeded order."""
+    order = random.Random(seed)
+    with ExitStack() as stack:
+        choices = {"scheme": trial.scheme, "policy": policy, "max_new_tokens": trial.reply_tokens, "seed": seed}
+        replies = [
+            stack.enter_context(client.conversation(index=index, name=str(index), **choices)).stream(prompt)
+            for index, prompt in enumerate(prompts)
+        ]
+        while replies:
+            if next(reply := order.choice(replies), None) is None:
+                replies.remove(reply)
+
+
+@torch.no_grad()
+def _audit(home: Home, model: Model, public: Public, quality: dict[str, Any], secret: bytes) -> dict[str, Any]:
+    attacks, result, recorded = (
+        list(discover(Attack, "provider_node.attacks").values()),
+        Examination(),
+        read_ledger(home),
+    )
+    save_quality(home, recorded[0].entry, quality)
+    with closing(Log(home.log)) as log:
+        examine(home, log, model, public, recorded, attacks, (), result, secret)
+    figures = assemble(result, public.budget.name, attacks, ()).figures
+    if figures["void"]:
+        raise Fault(f"the audit of {recorded[0].entry.settings.scheme} is void: {figures['void'][0]}")
+    (scheme,) = figures["schemes"].values()
+    return {name: scheme[name] for name in KEPT} | {"given_away": figures["given_away"][0]}
