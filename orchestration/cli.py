@@ -25,7 +25,7 @@ _KEEP_FREED_MEMORY = {-1: 128 << 20, -2: 64 << 20, -3: 32 << 20}
 
 
 def build() -> Typer:
-    from orchestration.commands import judge, measuring, nodes, providing, reproducing, speed, talk, training
+    from orchestration.commands import judge, measuring, nodes, providing, reproducing, soaking, speed, talk, training
 
     app = Typer(
         help="Run a provider's language model without handing over your text, and see how well that worked.",
@@ -41,9 +41,12 @@ def build() -> Typer:
         judge.evaluate,
         reproducing.reproduce,
         speed.bench,
+        soaking.soak,
         providing.provider,
         nodes.user,
         providing.issue,
+        providing.clients,
+        providing.withdraw,
     ):
         app.command()(command)
     app.add_typer(judge.log, name="log")

@@ -1,14 +1,12 @@
 """Answering requests with the provider's layers. Nothing in a request is trusted to be well formed."""
 
-from contextlib import closing
-
 import torch
 from torch import Tensor
 
+from provider_node.quotas import Lease
 from splitveil.codec import check_given, is_finite, pack, unpack_as
 from splitveil.engine import Engine
 from splitveil.errors import BadInput
-from splitveil.memory import Memory
 from splitveil.sampling import check_sampling, sample
 from splitveil.stack import Stack
 from splitveil.v1 import provider_pb2 as wire
@@ -18,7 +16,8 @@ class Decoder:
     def __init__(self, stack: Stack, offer: wire.DescribeReply, engine: Engine) -> None:
         self._stack, self._offer, self._engine = stack, offer, engine
 
-    def converse(self, request: wire.ConverseRequest, route: wire.Route, memory: Memory) -> wire.ConverseReply:
+    def converse(self, request: wire.ConverseRequest, route: wire.Route, lease: Lease) -> wire.ConverseReply:
+        memory = lease.memory
         enter, leave = self._layers(route)
         if leave is not None or request.top:
             check_given(self._offer, "logprobs" if leave is None else "states")
@@ -28,6 +27,7 @@ class Decoder:
         end = request.start + len(states)
         self._check_sizes(1, end, request.top, self._offer.context)
         check_sampling(request.sampling)
+        lease.cover(end)
         memory.rewind(request.start)
         output = _finite(self._engine.extend(self._stack, memory, states, enter, leave))
         if leave is not None:
@@ -38,10 +38,10 @@ class Decoder:
             reply.MergeFrom(wire.ConverseReply(top_tokens=tokens, top_logprobs=logprobs))
         return reply
 
-    def step(self, request: wire.StepRequest) -> wire.StepReply:
+    def step(self, request: wire.StepRequest, lease: Lease) -> wire.StepReply:
         states = self._rows(request.states, request.top)
         if request.HasField("sampling"):
-            return self._next_token(states, request)
+            return self._next_token(states, request, lease)
         check_given(self._offer, "states" if request.route.HasField("leave") else "logprobs")
 
         @torch.no_grad()
@@ -54,12 +54,11 @@ class Decoder:
 
         return self._engine.call(work)
 
-    def _next_token(self, states: Tensor, request: wire.StepRequest) -> wire.StepReply:
+    def _next_token(self, states: Tensor, request: wire.StepRequest, lease: Lease) -> wire.StepReply:
         if len(states) > 1 or request.top or request.route.HasField("leave"):
             raise BadInput("a step that asks for a token has one row, and asks for nothing else")
-        with closing(Memory()) as memory:
-            whole = wire.ConverseRequest(states=pack(states[0]), sampling=request.sampling)
-            return wire.StepReply(token=self.converse(whole, request.route, memory).token)
+        whole = wire.ConverseRequest(states=pack(states[0]), sampling=request.sampling)
+        return wire.StepReply(token=self.converse(whole, request.route, lease).token)
 
     def gradient(self, request: wire.GradientRequest) -> wire.GradientReply:
         check_given(self._offer, "gradients")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import grpc
 
+from provider_node.door import Door
 from provider_node.log import Log
 from provider_node.model import Model
 from provider_node.service import ProviderService
@@ -18,8 +19,8 @@ GRACE_SECONDS = 0.5
 
 @contextmanager
 def serving(server: grpc.Server, model: Model, terms: Terms, folder: Path, engine: Engine) -> Iterator[ProviderService]:
-    with closing(Log(folder / "log.sqlite")) as log:
-        service = ProviderService(model, terms, log, engine)
+    with closing(Log(folder / "log.sqlite")) as log, closing(Door(folder / "tls")) as door:
+        service = ProviderService(model, terms, log, engine, door)
         add_ProviderServicer_to_server(service, server)
         server.start()
         try:

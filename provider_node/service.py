@@ -1,25 +1,23 @@
 """The provider's gRPC service. A message is in the log before anything is done with it, or before it leaves."""
 
 import hashlib
-import sqlite3
-import ssl
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
 
 import grpc
 from google.protobuf.message import Message
 
 from provider_node.decoder import Decoder
+from provider_node.door import Caller, Door
 from provider_node.log import Log
 from provider_node.model import Model
+from provider_node.quotas import Quotas, position_bytes
 from provider_node.terms import Terms
 from splitveil.codec import CHUNK_BYTES, pieces, wholes
 from splitveil.engine import Engine
 from splitveil.errors import Fault
-from splitveil.memory import Memory
 from splitveil.transport import status_of
 from splitveil.v1 import provider_pb2 as wire
 from splitveil.v1 import provider_pb2_grpc
@@ -28,23 +26,26 @@ Note = Callable[[str, Message | str], None]
 
 
 class ProviderService(provider_pb2_grpc.ProviderServicer):
-    def __init__(self, model: Model, terms: Terms, log: Log, engine: Engine) -> None:
+    def __init__(self, model: Model, terms: Terms, log: Log, engine: Engine, door: Door) -> None:
         engine.call(lambda: model.check_cut(terms.split))
         engine.call(lambda: engine.runner(model.stack))
         self._model, self._terms, self._log, self._engine = model, terms, log, engine
+        self._door, self._quotas = door, Quotas(terms, engine.call(lambda: position_bytes(model.stack)))
         self.offer = engine.call(lambda: model.describe(terms))
+        self.offer.limits.CopyFrom(self._quotas.announced())
+        self._most_bytes = self.offer.limits.message_bytes
         self._decoder = Decoder(model.stack, self.offer, engine)
         source = str(Path(model.source).resolve()) if Path(model.source).is_dir() else model.source
         log.add_model(self.offer.model, source, self.offer.dtype)
 
     def Describe(self, request: wire.DescribeRequest, context: grpc.ServicerContext) -> wire.DescribeReply:
-        with self._logged("Describe", context) as note:
+        with self._logged("Describe", context) as (note, _):
             note("request", request)
             note("reply", self.offer)
         return self.offer
 
     def Share(self, request: wire.ShareRequest, context: grpc.ServicerContext) -> Iterator[wire.ShareReply]:
-        with self._logged("Share", context) as note:
+        with self._logged("Share", context) as (note, _):
             note("request", request)
             for part, data in self._engine.call(lambda: self._model.share(self._terms)).items():
                 for start in range(0, len(data), 2 * CHUNK_BYTES):
@@ -58,50 +59,56 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
         self, requests: Iterator[wire.ConverseRequest], context: grpc.ServicerContext
     ) -> Iterator[wire.ConverseReply]:
         route = None
-        with self._logged("Converse", context) as note, closing(Memory()) as memory:
-            for request in wholes(requests):
+        with self._logged("Converse", context) as (note, caller), ExitStack() as held:
+            for request in wholes(requests, self._most_bytes):
+                # Before any limit: the provider has seen these states, and an audit must count them as seen.
                 note("request", request)
-                route = request.route if route is None else route
-                reply = self._decoder.converse(request, route, memory)
+                if route is None:
+                    held.enter_context(self._quotas.conversation(caller.account))
+                    route, lease = request.route, held.enter_context(self._quotas.cache(caller.account))
+                reply = self._decoder.converse(request, route, lease)
                 note("reply", reply)
                 yield from pieces(reply)
 
     def Step(self, requests: Iterable[wire.StepRequest], context: grpc.ServicerContext) -> Iterator[wire.StepReply]:
-        with self._logged("Step", context) as note:
-            for request in islice(wholes(requests), 1):
+        with self._logged("Step", context) as (note, caller):
+            for request in islice(wholes(requests, self._most_bytes), 1):
                 note("request", request)
-                reply = self._decoder.step(request)
+                with self._quotas.cache(caller.account) as lease:
+                    reply = self._decoder.step(request, lease)
                 note("reply", reply)
                 yield from pieces(reply)
 
     def Gradient(
         self, requests: Iterable[wire.GradientRequest], context: grpc.ServicerContext
     ) -> Iterator[wire.GradientReply]:
-        with self._logged("Gradient", context) as note:
-            for request in islice(wholes(requests), 1):
+        with self._logged("Gradient", context) as (note, caller):
+            for request in islice(wholes(requests, self._most_bytes), 1):
                 note("request", request)
+                self._quotas.count_gradient(caller.account)
                 reply = self._decoder.gradient(request)
                 note("reply", reply)
                 yield from pieces(reply)
 
     @contextmanager
-    def _logged(self, method: str, context: grpc.ServicerContext) -> Iterator[Note]:
-        proved: Mapping[str, Any] = context.auth_context()
-        peer = {key: values[0].decode() for key, values in proved.items() if "x509" in key}
-        certificate = hashlib.sha256(ssl.PEM_cert_to_DER_cert(peer["x509_pem_cert"])).hexdigest()
-        sequence, call = count(), None
+    def _logged(self, method: str, context: grpc.ServicerContext) -> Iterator[tuple[Note, Caller]]:
+        sequence, call, offer = count(), None, self.offer
+        try:
+            caller = self._door.caller(context)
+        except Exception as error:
+            context.abort(*status_of(error))
 
         def note(direction: str, message: Message | str) -> None:
             nonlocal call
             try:
-                client = peer.get("x509_common_name", "")
-                call = call or self._log.open_call(method, client, certificate, self.offer.model, self.offer.split)
+                call = call or self._log.open_call(method, caller.name, caller.certificate, offer.model, offer.split)
                 self._log.add(call, next(sequence), direction, message)
-            except sqlite3.Error as error:
-                raise Fault(f"the provider cannot write its log, so it does not serve: {error}") from None
+            except Fault as error:
+                raise Fault(f"the provider does not serve unlogged, and {error}") from None
 
         try:
-            yield note
+            with self._door.admitted(caller, context), self._quotas.call(caller.account):
+                yield note, caller
         except Exception as error:
             code, details = status_of(error)
             with suppress(Fault):

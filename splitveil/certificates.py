@@ -1,4 +1,7 @@
-"""A small certificate authority. Keys are P-256, and readable by their owner only."""
+"""A small certificate authority, and certificates that others made. Our own keys are P-256, and private to their owner.
+
+Every PEM file of certificates holds a chain: its own certificate first, and then those that vouch for it.
+"""
 
 import ipaddress
 from collections.abc import Sequence
@@ -7,8 +10,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from splitveil.errors import BadInput
@@ -17,12 +21,16 @@ from splitveil.files import read_or_create, write_private
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 AUTHORITY_DAYS = 3650
 LEAF_DAYS = 365
+LEAST_RSA_BITS = 2048
 PEM = serialization.Encoding.PEM
+
+PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+PublicKey = ec.EllipticCurvePublicKey | rsa.RSAPublicKey
 
 
 @dataclass(frozen=True)
 class Identity:
-    """One end of a connection, in PEM: its key, its certificate, and the authority that it trusts."""
+    """One end of a connection, in PEM: its key, its certificate's chain, and the authorities that it trusts."""
 
     key: bytes
     certificate: bytes
@@ -30,46 +38,63 @@ class Identity:
 
 
 class Authority:
+    """The one in `ca.pem` and `ca.key`, which are made if the folder has none."""
+
     def __init__(self, folder: Path) -> None:
-        self._key = _key_at(folder / "ca.key")
-        self._folder = folder
-        path = folder / "ca.pem"
+        self._folder, path = folder, folder / "ca.pem"
         if not path.exists():
-            name = _name("splitveil authority")
-            draft = _draft(name, name, self._key.public_key(), AUTHORITY_DAYS)
+            key, name = _key_at(folder / "ca.key"), _name("splitveil authority")
+            draft = _draft(name, name, key.public_key(), AUTHORITY_DAYS)
             draft = draft.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            write_private(path, draft.sign(self._key, hashes.SHA256()).public_bytes(PEM))
-        self.pem = path.read_bytes()
+            read_or_create(path, lambda: draft.sign(key, hashes.SHA256()).public_bytes(PEM))
+        self._chain = _authority_at(path)
+        self._key = _key_of(self._chain[0], path, folder / "ca.key")
+        self.pem = _joined(self._chain)
 
     def server(self, hosts: Sequence[str] = LOOPBACK, days: int = LEAF_DAYS) -> Identity:
-        key = _key_at(self._folder / "server.key")
+        """With the certificate in `server.pem` if there is one, and else with a fresh one for these hosts."""
+        path, key_path = self._folder / "server.pem", self._folder / "server.key"
+        accepted = self.pem + b"".join(map(_joined, self._trusted()))
+        if path.exists():
+            chain = _current(path)
+            return Identity(_pem(_key_of(chain[0], path, key_path)), _joined(chain), accepted)
+        key = _key_at(key_path)
         draft = self._leaf(_name("splitveil node"), key.public_key(), ExtendedKeyUsageOID.SERVER_AUTH, days)
         draft = draft.add_extension(x509.SubjectAlternativeName([_host(host) for host in hosts]), critical=False)
-        return Identity(_pem(key), draft.sign(self._key, hashes.SHA256()).public_bytes(PEM), self.pem)
+        return Identity(_pem(key), _joined([draft.sign(self._key, hashes.SHA256()), *self._chain[:-1]]), accepted)
+
+    def issuers(self) -> list[x509.Certificate]:
+        """Those whose clients are served: this authority, and the first of each file in `trusted`."""
+        return [chain[0] for chain in (self._chain, *self._trusted())]
 
     def issue(self, request_pem: bytes, name: str, days: int = LEAF_DAYS) -> bytes:
-        """A client's certificate, followed by this authority's."""
+        """A client's certificate, followed by this authority's chain."""
         try:
             request = x509.load_pem_x509_csr(request_pem)
-        except ValueError:
+            key = request.public_key()
+        except (ValueError, UnsupportedAlgorithm):
             raise BadInput("that file is not a certificate request") from None
-        key = request.public_key()
-        if not request.is_signature_valid or not isinstance(key, ec.EllipticCurvePublicKey):
-            raise BadInput("the certificate request is not signed by its own elliptic-curve key")
+        if not isinstance(key, PublicKey) or not _is_strong(key):
+            raise BadInput(f"a client's key must be P-256, P-384, or RSA of at least {LEAST_RSA_BITS} bits")
+        if not request.is_signature_valid:
+            raise BadInput("the certificate request is not signed by its own key")
         draft = self._leaf(_name(name), key, ExtendedKeyUsageOID.CLIENT_AUTH, days)
         return draft.sign(self._key, hashes.SHA256()).public_bytes(PEM) + self.pem
 
     def enrol(self, folder: Path, name: str) -> Identity:
         """Give the client in `folder` a certificate, unless it has a current one from this authority."""
         path = folder / "client.pem"
-        if not path.exists() or not path.read_bytes().endswith(self.pem) or _expired(path.read_bytes()):
+        if not path.exists() or not path.read_bytes().endswith(self.pem) or _expired(_chain_at(path)[0]):
             write_private(path, self.issue(request_certificate(folder).read_bytes(), name))
         return client_identity(folder)
 
+    def _trusted(self) -> list[list[x509.Certificate]]:
+        return [_authority_at(path) for path in sorted((self._folder / "trusted").glob("[!.]*"))]
+
     def _leaf(
-        self, name: x509.Name, key: ec.EllipticCurvePublicKey, usage: x509.ObjectIdentifier, days: int
+        self, name: x509.Name, key: PublicKey, usage: x509.ObjectIdentifier, days: int
     ) -> x509.CertificateBuilder:
-        draft = _draft(name, x509.load_pem_x509_certificate(self.pem).subject, key, days)
+        draft = _draft(name, self._chain[0].subject, key, days)
         draft = draft.add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         return draft.add_extension(x509.ExtendedKeyUsage([usage]), critical=False)
 
@@ -83,25 +108,62 @@ def request_certificate(folder: Path) -> Path:
 
 
 def client_identity(folder: Path) -> Identity:
-    path = folder / "client.pem"
+    """It trusts the authorities in `provider-ca.pem` or, without that file, the root of its own chain."""
+    path, others = folder / "client.pem", folder / "provider-ca.pem"
+    chain = _current(path)
+    key = _pem(_key_of(chain[0], path, folder / "client.key"))
+    if others.exists():
+        return Identity(key, _joined(chain), _joined(_chain_at(others)))
+    if len(chain) < 2 or not signed_by(chain[-1], chain[-1]):
+        raise BadInput(f"{path} does not end with a root authority; save the provider's authority as {others}")
+    return Identity(key, _joined(chain[:-1]), _joined(chain[-1:]))
+
+
+def signed_by(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:
     try:
-        certificate, authority = x509.load_pem_x509_certificates(path.read_bytes())
+        certificate.verify_directly_issued_by(issuer)
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
+        return False
+    return True
+
+
+def _chain_at(path: Path) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(path.read_bytes())
     except ValueError:
-        raise BadInput(f"{path} must hold a client's certificate and its authority's") from None
-    if _expired(certificate.public_bytes(PEM)):
+        raise BadInput(f"{path} must hold certificates, in PEM") from None
+
+
+def _current(path: Path) -> list[x509.Certificate]:
+    chain = _chain_at(path)
+    if _expired(chain[0]):
         raise BadInput(f"the certificate in {path} has expired; have a new one issued")
-    return Identity(_pem(_key_at(folder / "client.key")), certificate.public_bytes(PEM), authority.public_bytes(PEM))
+    return chain
 
 
-def _draft(subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, days: int) -> x509.CertificateBuilder:
+def _authority_at(path: Path) -> list[x509.Certificate]:
+    chain = _chain_at(path)
+    constraints = (each.value for each in chain[0].extensions if isinstance(each.value, x509.BasicConstraints))
+    if not any(each.ca for each in constraints):
+        raise BadInput(f"{path} must begin with an authority's certificate")
+    if not all(map(signed_by, chain, [*chain[1:], chain[-1]])):
+        raise BadInput(f"{path} must hold an authority's certificate and then each above it, up to the root")
+    return chain
+
+
+def _joined(chain: Sequence[x509.Certificate]) -> bytes:
+    return b"".join(certificate.public_bytes(PEM) for certificate in chain)
+
+
+def _draft(subject: x509.Name, issuer: x509.Name, key: PublicKey, days: int) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     # Two hosts' clocks may disagree.
     start = now - timedelta(days=2)
     return x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), start, now + timedelta(days=days))
 
 
-def _expired(pem: bytes) -> bool:
-    return x509.load_pem_x509_certificate(pem).not_valid_after_utc < datetime.now(UTC)
+def _expired(certificate: x509.Certificate) -> bool:
+    return certificate.not_valid_after_utc < datetime.now(UTC)
 
 
 def _name(common: str) -> x509.Name:
@@ -117,13 +179,28 @@ def _host(host: str) -> x509.GeneralName:
         return x509.DNSName(host.encode("idna").decode())
 
 
-def _key_at(path: Path) -> ec.EllipticCurvePrivateKey:
+def _is_strong(key: PublicKey) -> bool:
+    if isinstance(key, rsa.RSAPublicKey):
+        return key.key_size >= LEAST_RSA_BITS
+    return isinstance(key.curve, ec.SECP256R1 | ec.SECP384R1)
+
+
+def _key_at(path: Path) -> PrivateKey:
     pem = read_or_create(path, lambda: _pem(ec.generate_private_key(ec.SECP256R1())))
-    key = serialization.load_pem_private_key(pem, None)
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise BadInput(f"{path} is not an elliptic-curve key")
+    try:
+        key = serialization.load_pem_private_key(pem, None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise BadInput(f"{path} must hold a private key, in PEM and without a passphrase") from None
+    if not isinstance(key, PrivateKey) or not _is_strong(key.public_key()):
+        raise BadInput(f"{path} must be P-256, P-384, or RSA of at least {LEAST_RSA_BITS} bits")
     return key
 
 
-def _pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+def _key_of(certificate: x509.Certificate, path: Path, key_path: Path) -> PrivateKey:
+    if not key_path.exists() or (key := _key_at(key_path)).public_key() != certificate.public_key():
+        raise BadInput(f"{key_path} must hold the key of the first certificate in {path}")
+    return key
+
+
+def _pem(key: PrivateKey) -> bytes:
     return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

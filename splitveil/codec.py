@@ -15,6 +15,8 @@ from splitveil.v1 import provider_pb2 as wire
 PROTOCOL = 1
 CHUNK_BYTES = 1 << 20
 MAX_MESSAGE_BYTES = 1 << 29
+FRAMING_BYTES = 1 << 14  # what cutting a message into pieces may add to it
+MAX_CLUTTER = 1 << 16
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "int64": torch.int64}
 
 Whole = TypeVar("Whole", bound=Message)
@@ -36,7 +38,9 @@ def unpack(packed: wire.Tensor) -> Tensor:
         raise BadInput(f"a tensor's dtype must be one of {', '.join(DTYPES)}")
     dtype, shape = DTYPES[packed.dtype], list(packed.shape)
     data = bytearray().join(packed.chunks)
-    if len(shape) > 4 or max(shape, default=0) > MAX_MESSAGE_BYTES or math.prod(shape) * dtype.itemsize != len(data):
+    # Beside a 0, the other sizes could be anything, and PyTorch's strides would overflow.
+    sane = len(shape) <= 4 and math.prod(size or 1 for size in shape) <= MAX_MESSAGE_BYTES
+    if not sane or math.prod(shape) * dtype.itemsize != len(data):
         raise BadInput(f"a tensor's shape does not fit its {len(data)} bytes")
     return torch.frombuffer(data, dtype=dtype).reshape(shape) if data else torch.empty(shape, dtype=dtype)
 
@@ -81,24 +85,37 @@ def pieces(whole: Whole) -> Iterator[Whole]:
     yield kind()
 
 
-def wholes(stream: Iterable[Whole]) -> Iterator[Whole]:
+def wholes(stream: Iterable[Whole], most_bytes: int = MAX_MESSAGE_BYTES) -> Iterator[Whole]:
     whole: Any = None
-    size = 0
+    size = clutter = 0
     for piece in stream:
         more = piece.more  # type: ignore[attr-defined]
         if whole is None:
-            whole, size = piece, 0
+            whole, size, clutter = piece, 0, 0
         else:
             whole.MergeFrom(piece)
-            size += piece.ByteSize()
-        if size > MAX_MESSAGE_BYTES:
-            raise BadInput(f"a message may hold at most {MAX_MESSAGE_BYTES >> 20} MiB")
+        size += piece.ByteSize()
+        if more and (clutter := clutter + _clutter(piece)) > MAX_CLUTTER:
+            raise BadInput("a message is cut into too many pieces")
+        if size > most_bytes + FRAMING_BYTES:
+            check_size(size, most_bytes)
         if not more:
             whole.more = False
             yield whole
             whole = None
     if whole is not None:
         raise BadInput("the stream ended in the middle of a message")
+
+
+def _clutter(piece: Message) -> int:
+    """Empty pieces, chunks and dimensions take time and memory, though hardly any bytes."""
+    tensors = (value for _, value in piece.ListFields() if isinstance(value, wire.Tensor))
+    return 1 + sum(len(tensor.chunks) + len(tensor.shape) for tensor in tensors)
+
+
+def check_size(size: int, most_bytes: int) -> None:
+    if size > most_bytes:
+        raise BadInput(f"a message may hold at most {most_bytes >> 20} MiB")
 
 
 def chain(previous: bytes, request: bytes) -> bytes:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from splitveil.errors import BadInput
+from splitveil.errors import BadInput, Fault
 
 
 def private_folder(path: Path) -> Path:
@@ -71,24 +71,29 @@ class Store:
     """A versioned database that threads share. A row that was written survives the death of the process."""
 
     def __init__(self, path: Path, schema: str, version: int) -> None:
-        self._database = _open_database(path, schema, version)
-        self._lock = threading.Lock()
+        self._name, self._lock = path.name, threading.Lock()
+        try:
+            self._database = _open_database(path, schema, version)
+        except sqlite3.OperationalError as error:
+            raise Fault(f"cannot open {path}: {error}") from None
+        except sqlite3.DatabaseError as error:
+            raise BadInput(f"cannot open {path}: {error}") from None
 
     def close(self) -> None:
         with self._lock:
             self._database.close()
 
     def _write(self, statement: str, *values: object) -> int:
-        with self._lock, self._database:
-            return self._database.execute(statement, values).lastrowid or 0
+        try:
+            with self._lock, self._database:
+                return self._database.execute(statement, values).lastrowid or 0
+        except sqlite3.Error as error:
+            raise Fault(f"cannot write {self._name}: {error}") from None
 
 
 def _open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
     database = sqlite3.connect(touch_private(path), check_same_thread=False, timeout=30)
-    try:
-        (found,) = database.execute("PRAGMA user_version").fetchone()
-    except sqlite3.DatabaseError as error:
-        raise BadInput(f"cannot open {path}: {error}") from None
+    (found,) = database.execute("PRAGMA user_version").fetchone()
     check_format(path, found, version)
     if found == 0:
         database.execute("PRAGMA journal_mode = WAL")

@@ -1,19 +1,25 @@
 """The part of a model that a user needs to reach a layer, and a stack rebuilt from just that part."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from splitveil.errors import Fault
 from splitveil.stack import Stack
 
 ENCODERS_FILE = "encoders.safetensors"  # in a model's folder
 TRAINED_FOR = "splitveil_trained_for"  # in its config
+# Even an empty model takes memory and time for each of its layers and experts, and a config for each of its labels.
+MOST_PARTS, MOST_EXPERTS_IN_ALL, LARGEST_SIZE = 2048, 1 << 16, 1 << 24
+_COUNTS_PARTS = re.compile(r"(num|n)_(\w+_)?(layer|head|expert|label|block|group|codebook)s?|\w+_(layers|experts)")
+_FETCHES_OR_RUNS = re.compile("auto_map|quantization_config|custom_pipelines|_implementation|backbone|^__")
 
 
 def shared_tensors(stack: Stack, split: int) -> dict[str, Tensor]:
@@ -60,13 +66,49 @@ def layer_weights(stack: Stack, start: int, end: int) -> dict[str, Tensor]:
 
 
 def config_from_json(text: bytes) -> Any:
-    """A config without the keys by which transformers would fetch and run code."""
+    """A causal model's config, of a size that a real one has, without the keys that would fetch or run code."""
 
     def harmless(entries: dict[str, Any]) -> dict[str, Any]:
-        risky = ("auto_map", "quantization_config", "custom_pipelines")
-        return {key: value for key, value in entries.items() if key not in risky and "_implementation" not in key}
+        return {key: value for key, value in entries.items() if not _FETCHES_OR_RUNS.search(key)}
 
-    return AutoConfig.for_model(**json.loads(text, object_hook=harmless))
+    config = json.loads(text, object_hook=harmless)
+    _check_families(config)
+    _check_sizes(config)
+    return AutoConfig.for_model(**config)
+
+
+def _check_families(config: dict[str, Any]) -> None:
+    """The configs of some other kinds of model reach for the hub as they are built."""
+    if config.get("model_type") not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise Fault("the shared config is not that of a causal model which this transformers knows")
+    others = _families(config) - set(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+    if others and others - _families(AutoConfig.for_model(config["model_type"]).to_dict()):
+        raise Fault("the shared config holds another kind of model")
+
+
+def _families(config: dict[str, Any]) -> set[str]:
+    return {value for key, value in _leaves("", config) if key == "model_type" and value}
+
+
+def _check_sizes(config: dict[str, Any]) -> None:
+    numbers = [(key, abs(value)) for key, value in _leaves("", config) if isinstance(value, int)]
+    counts = [(key, value) for key, value in numbers if _COUNTS_PARTS.fullmatch(key)]
+    layers, experts = (max((n for key, n in counts if word in key), default=1) for word in ("layer", "expert"))
+    if (
+        any(value > MOST_PARTS for _, value in counts)
+        or layers * experts > MOST_EXPERTS_IN_ALL
+        or any(value > LARGEST_SIZE and not re.search("theta|base|seed", key) for key, value in numbers)
+    ):
+        raise Fault("the shared config has sizes that no real model has")
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        yield from (leaf for inner in value.items() for leaf in _leaves(*inner))
+    elif isinstance(value, list):
+        yield from (leaf for inner in value for leaf in _leaves(key, inner))
+    else:
+        yield key, value
 
 
 def assemble(config: Any, tensors: Mapping[str, Tensor], cacheable: bool = True) -> Stack:

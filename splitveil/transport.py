@@ -12,7 +12,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from splitveil.certificates import Identity
 from splitveil.errors import BadInput, Fault, SplitveilError
 
-MAX_CALLS = 256
+MAX_CALLS = 4096  # a thread each, started only when needed
 _PING_MS = 30_000
 _HANDSHAKE_CAUSES = {
     "expired": "a certificate has expired",
@@ -23,6 +23,22 @@ _HANDSHAKE_CAUSES = {
     "connection refused": "it is down (connection refused)",
     "resolving": "its host name is unknown",
     "unknown_ca": "it does not accept this client's certificate",
+}
+
+
+class OverLimit(Fault):
+    """A client asked for more than its share."""
+
+
+class Denied(Fault):
+    """A client passed the handshake, but is not served."""
+
+
+_CODES = {
+    BadInput: grpc.StatusCode.INVALID_ARGUMENT,
+    OverLimit: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Denied: grpc.StatusCode.PERMISSION_DENIED,
+    SplitveilError: grpc.StatusCode.ABORTED,
 }
 
 
@@ -60,9 +76,11 @@ def connect(address: str, identity: Identity) -> grpc.Channel:
     return grpc.secure_channel(address, credentials, options)
 
 
-def is_serving(channel: grpc.Channel) -> bool:
+def is_serving(channel: grpc.Channel, patience: float = 0) -> bool:
+    """With `patience`, a peer that is down has that many seconds to come up."""
     try:
-        reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
+        check = health_pb2_grpc.HealthStub(channel).Check
+        reply = check(health_pb2.HealthCheckRequest(), timeout=patience or 5, wait_for_ready=patience > 0)
     except grpc.RpcError:
         return False
     return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
@@ -71,7 +89,7 @@ def is_serving(channel: grpc.Channel) -> bool:
 def status_of(error: Exception) -> tuple[grpc.StatusCode, str]:
     """What a caller is told. An unexpected error's own text could quote a prompt, so it is told to no one."""
     if isinstance(error, SplitveilError):
-        return grpc.StatusCode.INVALID_ARGUMENT if isinstance(error, BadInput) else grpc.StatusCode.ABORTED, str(error)
+        return next(code for kind, code in _CODES.items() if isinstance(error, kind)), str(error)
     if isinstance(error, grpc.RpcError):
         return grpc.StatusCode.CANCELLED, "the caller left"
     if isinstance(error, OSError):
@@ -93,4 +111,7 @@ def calling(peer: str) -> Iterator[None]:
             causes = (cause for sign, cause in _HANDSHAKE_CAUSES.items() if sign in details.lower())
             lost = "the connection was closed (it stopped, or does not accept this client's certificate)"
             raise Fault(f"cannot reach {peer}: {next(causes, lost)}") from None
+        for kind in (OverLimit, Denied):
+            if error.code() == _CODES[kind]:
+                raise kind(details) from None
         raise Fault(details if error.code() == grpc.StatusCode.ABORTED else f"{peer} failed: {details}") from None

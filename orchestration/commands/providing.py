@@ -1,5 +1,6 @@
 """The provider's own commands."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +24,9 @@ from orchestration.commands.options import (
 )
 from orchestration.home import Home
 from orchestration.run_provider import run_provider
-from splitveil.certificates import Authority
+from orchestration.terminal import note, show
+from provider_node.clients import Clients
+from splitveil.errors import BadInput
 from splitveil.files import read_text
 
 
@@ -58,5 +61,32 @@ def issue(
     home: HomePath = DEFAULT_HOME,
 ) -> None:
     """As the provider, print a certificate for a user on another host."""
-    authority = Authority(Home(home).provider.folder / "tls")
-    print(authority.issue(read_text(request).encode(), name).decode(), end="")
+    print(Clients(Home(home).provider.folder / "tls").issue(read_text(request).encode(), name).decode(), end="")
+
+
+def clients(home: HomePath = DEFAULT_HOME) -> None:
+    """As the provider, list the clients that were issued a certificate or have called."""
+    register = _register(home)
+    known, withdrawn = register.known(), register.withdrawn()
+    if not known:
+        note("No client has been issued a certificate, or has called.")
+    for client in known:
+        dated = "expired on" if client.expires < datetime.now(UTC) else "valid until"
+        state = "withdrawn" if client.key in withdrawn else f"{dated} {client.expires:%Y-%m-%d}"
+        show(f"{client.name}: key {client.key}, from {client.issuer}, {state}")
+
+
+def withdraw(
+    client: Annotated[str, Argument(help="A name or a key, as `clients` lists them.")],
+    home: HomePath = DEFAULT_HOME,
+) -> None:
+    """As the provider, stop serving a client. A running provider ends its open calls within a second."""
+    for each in _register(home).withdraw(client):
+        show(f"{each.name}: key {each.key} is withdrawn")
+
+
+def _register(home: Path) -> Clients:
+    folder = Home(home).provider.folder / "tls"
+    if not folder.is_dir():
+        raise BadInput(f"{home} is not a provider's home; name that with --home")
+    return Clients(folder)

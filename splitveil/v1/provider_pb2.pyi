@@ -157,6 +157,7 @@ class DescribeReply(_message.Message):
     TAIL_FIELD_NUMBER: _builtins.int
     TRAINED_FOR_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     model: _builtins.str
     """SHA-256 of the family, vocabulary and weights, in hex"""
@@ -191,6 +192,8 @@ class DescribeReply(_message.Message):
     def withheld(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """what is never given out: gradients, logprobs or states"""
 
+    @_builtins.property
+    def limits(self) -> Global___Limits: ...
     def __init__(
         self,
         *,
@@ -214,14 +217,53 @@ class DescribeReply(_message.Message):
         tail: _builtins.int = ...,
         trained_for: _builtins.str = ...,
         withheld: _abc.Iterable[_builtins.str] | None = ...,
+        limits: Global___Limits | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "share_version", b"share_version", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "tail", b"tail", "trained_for", b"trained_for", "vocabulary", b"vocabulary", "width", b"width", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "limits", b"limits", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "share_version", b"share_version", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "tail", b"tail", "trained_for", b"trained_for", "vocabulary", b"vocabulary", "width", b"width", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DescribeReply: _TypeAlias = DescribeReply  # noqa: Y015
+
+@_typing.final
+class Limits(_message.Message):
+    """On each client. A provider that states none leaves them at 0."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONVERSATIONS_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    CACHE_POSITIONS_FIELD_NUMBER: _builtins.int
+    MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
+    GRADIENTS_FIELD_NUMBER: _builtins.int
+    conversations: _builtins.int
+    """Converse calls open at once"""
+    calls: _builtins.int
+    """calls of any kind open at once"""
+    cache_positions: _builtins.int
+    """over all its conversations"""
+    message_bytes: _builtins.int
+    """in one request, with its pieces joined"""
+    gradients: _builtins.int
+    """Gradient calls a day"""
+    def __init__(
+        self,
+        *,
+        conversations: _builtins.int = ...,
+        calls: _builtins.int = ...,
+        cache_positions: _builtins.int = ...,
+        message_bytes: _builtins.int = ...,
+        gradients: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_positions", b"cache_positions", "calls", b"calls", "conversations", b"conversations", "gradients", b"gradients", "message_bytes", b"message_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Limits: _TypeAlias = Limits  # noqa: Y015
 
 @_typing.final
 class ShareRequest(_message.Message):

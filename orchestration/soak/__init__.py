@@ -1,0 +1,1 @@
+"""Many conversations at once for minutes, with clients dropped at random."""
