@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 import torch
 from test_twins import TURNS
+from torch.nn.functional import kl_div
 
 from orchestration.evaluation.loss import compare_loss
 from orchestration.scratch import scratch_pair
@@ -14,9 +15,11 @@ from splitveil.codec import unpack
 from splitveil.corpus import Corpus
 from splitveil.progress import silent
 from user_node.draws import Draws
+from user_node.prompt import Said, render
 from user_node.schemes.blur import Blurred, noise_variance
 from user_node.settings import TrainingSettings
 from user_node.standin.policy import Policy
+from user_node.text import Outgoing
 
 MARKED = Policy(base="marked")
 TWINS = (
@@ -95,9 +98,6 @@ def test_blurs_channel_has_the_power_and_noise_that_its_bound_assumes(client):
 
 
 def test_a_reply_from_the_cache_is_the_reply_recomputed(client, tiny):
-    from user_node.prompt import Said, render
-    from user_node.text import Outgoing
-
     with client.conversation(scheme="parallel", max_new_tokens=1) as conversation:
         turns = [conversation.say(text) for text in ("Hello there", "And again")]
     said = [("user", turns[0].prompt), ("assistant", turns[0].reply), ("user", turns[1].prompt)]
@@ -107,15 +107,22 @@ def test_a_reply_from_the_cache_is_the_reply_recomputed(client, tiny):
     assert tiny.chat.decode([int(finisher.logits(prompt.tokens, 0, states).argmax())]) == turns[1].reply
 
 
-def test_distillation_brings_both_networks_nearer_the_teacher_and_the_provider_helps(tiny):
-    documents, agreement = Corpus.load().split()[1].documents[:2], []
+def test_distillation_lowers_its_loss_and_the_provider_beats_the_local_control(tiny):
     with scratch_pair(tiny, 1, tail=1, secret=bytes(32)) as client:
-        key = client.train("redact", TrainingSettings(steps=1, length=48, seed=0))
-        for steps in (1, 150):
-            key = client.train("redact", TrainingSettings(steps=steps))
+        losses = []
+        for steps in (1, 60):
+            key = client.train("redact", TrainingSettings(steps=steps, length=48, seed=0))
             trainer = client.scheme("redact").trainer(client.shared, client.remote, Corpus.load(), key)
             trainer.prepare()
-            agreement.append(sum(float(trainer.loss(0, Draws(b"fixed").child(row))) for row in range(8)))
-        figures = compare_loss(documents, client.scheme("redact"), MARKED, key, client, tiny, silent)
-    assert agreement[1] < agreement[0]
-    assert figures["agreement"] > 0.5 and figures["local_loss"] != figures["loss"]
+            losses.append(sum(float(trainer.loss(0, Draws(b"fixed").child(row))) for row in range(8)))
+        tokens = tiny.chat.render(Corpus.load().split()[1].documents[0]).tokens[:48]
+        finisher = client.scheme("redact").start_finisher(client.shared, key)
+        states = tiny.stack.encode(torch.tensor([tokens]), finisher.leave)
+        figures = compare_loss(Corpus.load().documents[:1], client.scheme("redact"), MARKED, key, client, tiny, silent)
+    teacher = tiny.stack.logits(states, finisher.leave)[0].softmax(-1)
+    joined, alone = (
+        kl_div(logits.log_softmax(-1), teacher, reduction="batchmean")
+        for logits in (finisher.logits(tokens, 0, states[0], False), finisher.alone(tokens))
+    )
+    assert losses[1] < losses[0] and joined < alone / 2
+    assert figures["local_loss"] != figures["loss"] and "gain_kept" in figures

@@ -64,7 +64,9 @@ def frontier(sweep: Sweep) -> list[Table]:
 
 
 def _trial(sweep: Sweep, scheme: str, **fields: Any) -> Trial:
-    small = {"split": 2, "length": 96, "judged_on": 4} if sweep.size == "quick" else {"judged_on": 50}
+    small = (
+        {"split": 2, "length": 96, "judged_on": 4, "thorough": False} if sweep.size == "quick" else {"judged_on": 50}
+    )
     return Trial.model_validate({"scheme": scheme, "conversations": 12} | small | fields)
 
 

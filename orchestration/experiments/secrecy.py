@@ -45,7 +45,7 @@ def descent(sweep: Sweep) -> list[Table]:
 
 
 def mixed(sweep: Sweep) -> list[Table]:
-    (result,) = sweep.run([Trial(scheme="mixed")])
+    (result,) = sweep.run([Trial(scheme="mixed", whole_imitations=True, imitation_tokens=16_000)])
     rows = {
         "one encoder's inverter": three_ways(None, result, "inverter"),
         "an inverter for the mix": three_ways(BROKEN, result, "imitation-single"),
@@ -54,7 +54,7 @@ def mixed(sweep: Sweep) -> list[Table]:
 
 
 def rotate(sweep: Sweep) -> list[Table]:
-    (result,) = sweep.run([Trial(scheme="rotate", conversations=8, whole_imitations=True)])
+    (result,) = sweep.run([Trial(scheme="rotate", conversations=8, whole_imitations=True, imitation_tokens=16_000)])
     links = result["linking"]
     rows = {
         "the public inverter": three_ways("fooled", result, "inverter"),

@@ -62,9 +62,10 @@ class Trial(BaseModel):
     detect: bool = False  # whether a text step runs its detectors
     marked: float = 0  # the share of words that are marked secret
     judged_on: int = 6  # held-out documents
+    thorough: bool = True  # a small model affords far longer attacks than a quick audit's
     imitations: int = 2
     imitation_tokens: int = 2000
-    whole_imitations: bool = False  # whether each is trained as long as the key
+    whole_imitations: bool = False  # whether each is trained as long as the key, and a transformer on them all
     queries: int = 0  # if set, the user attacks the head instead
 
 
@@ -100,6 +101,9 @@ def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = 
             quality |= {"plain_loss": plain, "loss_gap": quality["loss"] - plain, "agreement": None}
         budget = replace(BUDGETS[setting.size], imitations=trial.imitations, imitation_tokens=trial.imitation_tokens)
         budget = replace(budget, imitation_steps=None) if trial.whole_imitations else budget
+        if trial.thorough and setting.size == "quick":
+            budget = replace(budget, name="thorough", fitting_tokens=48_000, public_prototypes=True)
+            budget = replace(budget, transformer_steps=300, imitation_transformer_steps=300 * trial.whole_imitations)
         public = Public(model, corpus, budget, cache / str(setting.seed), progress)
         return _audit(Home(client.folder.parent), model, public, quality, secret) | {"own": own_figures}
 

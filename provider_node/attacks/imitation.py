@@ -5,8 +5,9 @@ from torch import Tensor
 
 from provider_node.evidence.case import Attack, Case, NotApplicable
 from provider_node.evidence.centring import centrings, position_means
+from provider_node.evidence.corrector import ROWS_A_STEP, trained
 from provider_node.evidence.streams import NO_GUESS
-from splitveil.inverter import Inverter, moments
+from splitveil.inverter import ROW_LENGTH, Inverter, moments, nearest
 
 
 def _moments(case: Case, centred: bool) -> Tensor:
@@ -24,7 +25,17 @@ def _moments(case: Case, centred: bool) -> Tensor:
 
 
 def one_message_at_a_time(case: Case) -> list[Tensor]:
-    return list(map(Inverter.solve(case.public.codes, _moments(case, False)).read, case.states()))
+    public, inverter = case.public, Inverter.solve(case.public.codes, _moments(case, False))
+
+    def batch() -> tuple[Tensor, Tensor]:
+        picked = [case.imitations[int(number)]() for number in torch.randint(len(case.imitations), (ROWS_A_STEP,))]
+        rows = [(each, int(torch.randint(len(each.states), ()))) for each in picked]
+        length = min(ROW_LENGTH, *(each.tokens.shape[1] for each in picked))
+        states, tokens = (torch.stack([each[part][row, :length] for each, row in rows]) for part in (0, 1))
+        return inverter.project(states), tokens
+
+    network = trained(public, batch, public.budget.imitation_transformer_steps, "Training an inverter on imitations")
+    return [nearest(network.read(inverter.project(states)), public.codes) for states in case.states()]
 
 
 def imitate(case: Case) -> list[Tensor]:

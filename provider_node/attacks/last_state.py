@@ -56,7 +56,7 @@ def read_last_states(case: Case) -> list[list[list[int]]]:
         raise NotApplicable("it reads a prompt that was sent as its last state alone")
     examples = public.cached("last-states", lambda: _examples(public))
     asked, columns = torch.stack([states[0] for states in case.states()]), []
-    for tokens in tracked(examples["tokens"].T, "Reading last states", public.progress):
+    for tokens in tracked(examples["tokens"].T.unbind(), "Reading last states", public.progress):
         states, tokens = examples["states"][tokens != NO_GUESS], tokens[tokens != NO_GUESS]
         # How far to trust the state against the prior is settled on a fifth of the examples.
         fitted = torch.arange(len(tokens), device=tokens.device) % 5 > 0

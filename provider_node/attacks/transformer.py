@@ -4,67 +4,29 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch import Tensor
 
 from provider_node.evidence.case import Attack, Case
 from provider_node.evidence.centring import centrings
+from provider_node.evidence.corrector import ROWS_A_STEP, blank, trained
 from provider_node.evidence.public import Public
-from splitveil.inverter import ROW_LENGTH
-from splitveil.progress import tracked
-
-ROWS_A_STEP = 8
-NEGATIVES = 1024
-SHARPNESS = 25.0
-
-
-class Corrector(nn.Module):
-    def __init__(self, code_width: int, width: int) -> None:
-        super().__init__()
-        # Attention alone cannot tell a neighbour from a distant position.
-        self.neighbours = nn.Conv1d(code_width, width, 3, padding=1)
-        block = nn.TransformerEncoderLayer(width, 4, 2 * width, 0.1, "gelu", batch_first=True, norm_first=True)
-        self.blocks = nn.TransformerEncoder(block, 2, enable_nested_tensor=False)
-        self.output = nn.Linear(width, code_width)
-        nn.init.zeros_(self.output.weight)
-        nn.init.zeros_(self.output.bias)
-
-    def forward(self, projected: Tensor) -> Tensor:
-        scaled = normalize(projected, dim=-1) * projected.shape[-1] ** 0.5
-        return normalize(scaled + self.output(self.blocks(self.neighbours(scaled.mT).mT)), dim=-1)
-
-
-def _train(public: Public, layer: int, network: Corrector) -> dict[str, Tensor]:
-    states, tokens = public.states(layer)[:, 1:] - public.statistics(layer)["mean"], public.rows[:, 1:]
-    inverter, steps = public.inverter(layer, "centred"), public.budget.transformer_steps
-    optimiser = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.05)
-    for step in tracked(range(steps), f"Training a transformer inverter for layer {layer}", public.progress):
-        optimiser.param_groups[0]["lr"] = 2e-3 * min((step + 1) / 5, 1 - step / steps)
-        rows = torch.randint(len(tokens), (ROWS_A_STEP,))
-        # A sampled softmax: the batch's own tokens, and some others.
-        drawn = torch.cat([tokens[rows].flatten(), torch.randint(len(public.codes), (NEGATIVES,))])
-        choices, places = drawn.unique(return_inverse=True)
-        with torch.enable_grad():
-            scores = SHARPNESS * network(inverter.project(states[rows])).flatten(0, 1) @ public.codes[choices].T
-            cross_entropy(scores, places[:-NEGATIVES].to(scores.device)).backward()
-        optimiser.step()
-        optimiser.zero_grad()
-    return network.state_dict()
 
 
 def _reader(public: Public, layer: int) -> Callable[[Tensor], Tensor]:
     """Projects centred states onto the token codes."""
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        network = Corrector(public.codes.shape[1], public.budget.transformer_width).to(public.codes.device)
-        network.load_state_dict(public.cached(f"transformer-{layer}", partial(_train, public, layer, network)))
-    inverter = public.inverter(layer, "centred")
-    network.eval()
+    inverter, mean = public.inverter(layer, "centred"), public.statistics(layer)["mean"]
 
-    def read(states: Tensor) -> Tensor:
-        return torch.cat([network(part[None])[0] for part in inverter.project(states).split(ROW_LENGTH)])
+    def batch() -> tuple[Tensor, Tensor]:
+        rows = torch.randint(len(public.rows), (ROWS_A_STEP,))
+        return inverter.project(public.states(layer)[rows, 1:] - mean), public.rows[rows, 1:]
 
-    return read
+    def make() -> dict[str, Tensor]:
+        task = f"Training a transformer inverter for layer {layer}"
+        return trained(public, batch, public.budget.transformer_steps, task).state_dict()
+
+    network = blank(public)
+    network.load_state_dict(public.cached(f"transformer-{layer}", make))
+    return lambda states: network.read(inverter.project(states))
 
 
 def _run(case: Case, deep: bool, centred: bool) -> list[Tensor]:

@@ -30,14 +30,16 @@ class Budget:
     beam: int
     echo_tokens: int
     echo_turns: int | None  # None is all
+    public_prototypes: bool  # whether they are fitted to the public encoder too, which is then run again
     imitations: int
     imitation_steps: int | None  # None trains each as long as the user's key
     imitation_tokens: int
+    imitation_transformer_steps: int  # 0 leaves the closed form as it is
 
 
 BUDGETS = {
-    "quick": Budget("quick", 12_000, 40, 128, (8,), 2, 1, 4, 24, 1, 2, 6, 2_000),
-    "full": Budget("full", 96_000, 600, 384, (4, 8, 14), 50, 2, 16, 96, None, 3, None, 12_000),
+    "quick": Budget("quick", 12_000, 40, 128, (8,), 2, 1, 4, 24, 1, False, 2, 6, 2_000, 0),
+    "full": Budget("full", 96_000, 600, 384, (4, 8, 14), 50, 2, 16, 96, None, True, 3, None, 12_000, 600),
 }
 
 

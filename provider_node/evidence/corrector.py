@@ -1,0 +1,62 @@
+"""A transformer that learns to correct a closed-form inverter, from each position's neighbours."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from provider_node.evidence.public import Public
+from provider_node.evidence.streams import NO_GUESS
+from splitveil.inverter import ROW_LENGTH
+from splitveil.progress import tracked
+
+ROWS_A_STEP = 8
+NEGATIVES = 1024
+SHARPNESS = 25.0
+
+
+class Corrector(nn.Module):
+    def __init__(self, code_width: int, width: int) -> None:
+        super().__init__()
+        # Attention alone cannot tell a neighbour from a distant position.
+        self.neighbours = nn.Conv1d(code_width, width, 3, padding=1)
+        block = nn.TransformerEncoderLayer(width, 4, 2 * width, 0.0, "gelu", batch_first=True, norm_first=True)
+        self.blocks = nn.TransformerEncoder(block, 2, enable_nested_tensor=False)
+        self.output = nn.Linear(width, code_width)
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
+
+    def forward(self, projected: Tensor) -> Tensor:
+        scaled = normalize(projected, dim=-1) * projected.shape[-1] ** 0.5
+        return normalize(scaled + self.output(self.blocks(self.neighbours(scaled.mT).mT)), dim=-1)
+
+    def read(self, projected: Tensor) -> Tensor:
+        return torch.cat([self(part[None])[0] for part in projected.split(ROW_LENGTH)])
+
+
+def blank(public: Public) -> Corrector:
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return Corrector(public.codes.shape[1], public.budget.transformer_width).to(public.codes.device).eval()
+
+
+def trained(public: Public, batch: Callable[[], tuple[Tensor, Tensor]], steps: int, task: str) -> Corrector:
+    """Each batch is an inverter's projections of some rows, and their tokens."""
+    network = blank(public).train()
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        for step in tracked(range(steps), task, public.progress):
+            optimiser.param_groups[0]["lr"] = 4e-3 * min((step + 1) / 10, 1 - step / steps)
+            projected, tokens = batch()
+            # A sampled softmax: the batch's own tokens, and some others.
+            known = tokens != NO_GUESS
+            drawn = torch.cat([tokens[known], torch.randint(len(public.codes), (NEGATIVES,))])
+            choices, places = drawn.unique(return_inverse=True)
+            with torch.enable_grad():
+                scores = SHARPNESS * network(projected)[known] @ public.codes[choices].T
+                cross_entropy(scores, places[:-NEGATIVES].to(scores.device)).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+    return network.eval()
