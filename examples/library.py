@@ -1,16 +1,9 @@
 """A conversation from Python, after `splitveil up`."""
 
-import sys
-from pathlib import Path
+import splitveil_client
 
-from orchestration.home import Home
-from user_node.client import Client
-
-home = Home(Path(sys.argv[1] if sys.argv[1:] else ".splitveil"))
-with (
-    Client(home.user.folder, home.provider.running().address) as client,
-    client.conversation(max_new_tokens=24) as chat,
-):
+with splitveil_client.connect() as client, client.conversation(max_new_tokens=24) as chat:
     turn = chat.say("Write a greeting for <secret>Marta Okonjo</secret>.")
 print("sent:", turn.sent_prompt)
 print("reply:", turn.reply)
+print("warnings:", turn.warnings)

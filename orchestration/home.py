@@ -6,14 +6,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 from pydantic import BaseModel, ValidationError
 
 from splitveil.errors import BadInput
 from splitveil.files import touch_private, write_private
+from user_node.standin.policy import Policy
 
+DEFAULT_HOME = Path(".splitveil")
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class UserOptions(BaseModel):
+    """The user node's alone. None means that the user did not say."""
+
+    upstream: str | None = None
+    openai_port: int | None = None
+    policy: str | None = None  # the endpoint's, as --policy takes it
+    marks: bool | None = None  # the endpoint's
+    record: bool | None = None
 
 
 class NodeOptions(BaseModel):
@@ -29,6 +42,15 @@ class NodeOptions(BaseModel):
     port: int | None = None  # the provider's
     cache_mib: int | None = None
     plugins: list[str] = []
+    user: UserOptions = UserOptions()
+
+    def for_provider(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"plugins", "user"}, exclude_none=True)
+
+    def check_upstream(self) -> None:
+        """An option that only a split model has is refused, rather than ignored."""
+        if given := [name for name in self.for_provider() if name != "model"] + ["plugin"] * bool(self.plugins):
+            raise BadInput(f"--{given[0].replace('_', '-')} is for a split model, and does not go with an upstream")
 
 
 class NodeRecord(BaseModel):
@@ -38,6 +60,8 @@ class NodeRecord(BaseModel):
     options: NodeOptions
     provider: str = ""  # a user node's provider
     local: bool = True  # whether that provider is this home's
+    base_url: str = ""  # of a user node's OpenAI-compatible endpoint
+    policy: Policy | None = None  # the endpoint's, as it was read at the start
 
 
 @dataclass(frozen=True)
@@ -69,11 +93,9 @@ class Node:
             finally:
                 (self.folder / "node.json").unlink(missing_ok=True)
 
-    def announce(self, address: str, options: NodeOptions, provider: str = "", local: bool = True) -> None:
-        born = _born(psutil.Process())
-        record = NodeRecord(
-            pid=os.getpid(), born=born, address=address, options=options, provider=provider, local=local
-        )
+    def announce(self, address: str, options: NodeOptions, **more: Any) -> None:
+        """`more` are the record's other fields."""
+        record = NodeRecord(pid=os.getpid(), born=_born(psutil.Process()), address=address, options=options, **more)
         write_private(self.folder / "node.json", record.model_dump_json().encode())
 
 
@@ -85,6 +107,7 @@ class Home:
         self.user, self.provider = Node(path / "user"), Node(path / "provider")
         self.log = self.provider.folder / "log.sqlite"
         self.ledger = self.user.folder / "ledger.sqlite"
+        self.upstream_record = self.user.folder / "upstream.jsonl"
 
 
 def _born(process: psutil.Process) -> float:

@@ -3,16 +3,18 @@
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from orchestration.home import Home, Node, NodeOptions
+from orchestration.home import Home, Node, NodeOptions, NodeRecord
 from orchestration.terminal import waiting
 from splitveil.errors import BadInput, Fault
 from splitveil.files import touch_private
+from user_node.standin.policy import Policy
 
 STOP_SECONDS = 20
 
@@ -27,17 +29,21 @@ def start(home: Home, options: NodeOptions, tied: bool = False) -> Started:
         return {}
     if user:
         stop(home.user)  # The new provider has a port, and perhaps a model, that it does not know.
+        # A wish such as --no-record outlasts this restart.
+        options = options.model_copy(update={"user": user.options.user})
     started: Started = {}
     try:
-        if not provider:
-            chosen = options.model_dump(exclude={"plugins"}, exclude_none=True)
-            listed = {name: value if isinstance(value, list) else [value] for name, value in chosen.items()}
-            flags = [f"--{name.replace('_', '-')}={value}" for name, values in listed.items() for value in values]
-            started[home.provider] = _spawn(home.provider, flags, tied)
-        flags = [f"--device={options.device or 'auto'}", *(f"--plugin={plugin}" for plugin in options.plugins)]
-        started[home.user] = _spawn(home.user, ["--patient", *flags], tied)
-        with waiting("Starting the nodes (a model's first start downloads it)"):
-            _await(home, started)
+        flags = _flags(options.user.model_dump(exclude_none=True))
+        if options.user.upstream:
+            flags += _flags(options.for_provider())
+        else:
+            if not provider:
+                started[home.provider] = _spawn(home.provider, _flags(options.for_provider()), tied)
+            flags += ["--patient", *_flags({"device": options.device or "auto", "plugin": options.plugins})]
+        started[home.user] = _spawn(home.user, flags, tied)
+        task = "the user node" if options.user.upstream else "the nodes (a model's first start downloads it)"
+        with waiting(f"Starting {task}"):
+            _await(home, started, with_provider=not options.user.upstream)
     except BaseException:
         _end(started)
         raise
@@ -69,10 +75,15 @@ def stop(node: Node) -> bool:
 
 def _refuse_contradictions(home: Home, options: NodeOptions) -> None:
     user = home.user.running()
+    if user:
+        _refuse_user_contradictions(user, options)
+    if options.user.upstream or (user and user.options.user.upstream):
+        options.check_upstream()
+        return
     record = user if user and not user.local else home.provider.running() or user
     if not record:
         return
-    for name, wanted in options.model_dump(exclude={"plugins"}, exclude_none=True).items():
+    for name, wanted in options.for_provider().items():
         found = getattr(record.options, name)
         if name == "device":
             wanted = found if wanted in ("auto", "spread") else wanted.partition(":")[0]
@@ -80,6 +91,28 @@ def _refuse_contradictions(home: Home, options: NodeOptions) -> None:
             raise BadInput(f"the nodes are running with --{name} {found}, not {wanted}; run `splitveil down` first")
     if user and (missing := set(options.plugins) - set(user.options.plugins)):
         raise BadInput(f"the user node is running without --plugin {min(missing)}; run `splitveil down` first")
+
+
+def _refuse_user_contradictions(user: NodeRecord, options: NodeOptions) -> None:
+    wanted, found = options.user.model_dump(exclude_none=True), user.options.user.model_dump()
+    if found["upstream"] and options.model:
+        wanted["model"], found["model"] = options.model, user.options.model
+    for name, value in wanted.items():
+        # A policy's file may have been edited since the node read it.
+        if Policy.load(value) != user.policy if name == "policy" else value != found[name]:
+            flag = _flags({name: value})[0].replace("=", " ", 1)
+            raise BadInput(f"the user node was not started with this {flag}; run `splitveil down` first")
+
+
+def _flags(chosen: Mapping[str, Any]) -> list[str]:
+    flags = []
+    for name, value in chosen.items():
+        name = name.replace("_", "-")
+        if isinstance(value, bool):
+            flags.append(f"--{name}" if value else f"--no-{name}")
+        else:
+            flags += [f"--{name}={each}" for each in (value if isinstance(value, list) else [value])]
+    return flags
 
 
 def _spawn(node: Node, flags: list[str], tied: bool) -> subprocess.Popen[bytes]:
@@ -91,15 +124,15 @@ def _spawn(node: Node, flags: list[str], tied: bool) -> subprocess.Popen[bytes]:
         return subprocess.Popen(command, stdin=lifeline, stdout=output, stderr=output, start_new_session=True)
 
 
-def _await(home: Home, started: Started) -> None:
-    while not (home.provider.running() and home.user.running()):
+def _await(home: Home, started: Started, with_provider: bool) -> None:
+    while not (home.user.running() and (not with_provider or home.provider.running())):
         for node, process in started.items():
             if process.poll() is not None:
                 lines = (node.folder / "node.log").read_text(errors="replace").splitlines()
                 told = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
                 cause = told[-1] if told else f"{node.name} died (status {process.returncode}); see its node.log"
                 raise BadInput(cause) if process.returncode == BadInput.exit_status else Fault(cause)
-        if home.provider not in started and not home.provider.running():
+        if with_provider and home.provider not in started and not home.provider.running():
             raise Fault("the provider stopped while the user node was starting")
         time.sleep(0.05)
 

@@ -1,51 +1,103 @@
 """The user node in this process, until it is told to stop."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestration.foreground import wait
 from orchestration.home import Home, NodeOptions
+from orchestration.play import new_run
 from orchestration.terminal import note, progress_bars
 from splitveil.certificates import Authority, request_certificate
 from splitveil.errors import BadInput
 from splitveil.transport import address_of, listen
+from splitveil.v1.user_pb2_grpc import add_UserServicer_to_server
+from user_node.chat_service import ChatService
+from user_node.conversation import Opener
+from user_node.endpoint.token import endpoint_token
+from user_node.settings import ConversationSettings
+from user_node.standin.policy import Policy
+
+
+class _Backing(NamedTuple):
+    """What answers this node's conversations."""
+
+    opener: Opener
+    service: ChatService
+    options: NodeOptions
+    provider: str = ""
+    local: bool = False
 
 
 def run_user(home: Home, provider: str | None, options: NodeOptions, port: int, patient: bool) -> None:
-    """With no `provider`, this home's is used; a `patient` node waits for it to come up."""
-    folder = home.user.folder
-    with home.user.claimed():
-        if provider and not (folder / "tls" / "client.pem").exists() and not home.provider.running():
-            raise BadInput(
-                f"this home has no certificate yet: have the provider run `splitveil issue` on "
-                f"{request_certificate(folder / 'tls')}, and save the result as {folder / 'tls' / 'client.pem'}"
-            )
+    """With no `provider` and no upstream, this home's provider is used; a `patient` node waits for it to come up."""
+    from user_node.endpoint.serving import bind, serving
+
+    folder, upstream = home.user.folder, options.user.upstream
+    policy, marks, record = Policy.load(options.user.policy or "default"), bool(options.user.marks), _records(options)
+    with home.user.claimed(), bind(options.user.openai_port or 0) as listener:
         # An authority of its own, so that the provider's cannot open this door.
         authority = Authority(folder / "service")
         authority.enrol(folder / "service", "owner")
         server, port = listen("127.0.0.1", port, authority.server())
+        settings = ConversationSettings(policy=policy, marks=marks, record=record, run=new_run())
+        with (
+            _upstream(home, upstream, options) if upstream else _split(home, provider, options, patient) as backing,
+            serving(listener, backing.opener, settings, endpoint_token(folder)) as base_url,
+        ):
+            add_UserServicer_to_server(backing.service, server)
+            server.start()
+            try:
+                found = {"openai_port": listener.getsockname()[1], "marks": marks, "record": record}
+                chosen = backing.options.model_copy(update={"user": options.user.model_copy(update=found)})
+                peer = {"provider": backing.provider, "local": backing.local}
+                home.user.announce(address_of("127.0.0.1", port), chosen, base_url=base_url, policy=policy, **peer)
+                used = f"upstream at {upstream}" if upstream else f"provider at {backing.provider}"
+                note(f"The user node is on port {port}, and uses the {used}.")
+                note(f"Its OpenAI-compatible endpoint is {base_url}; `splitveil status --json` gives the API key.")
+                wait()
+            finally:
+                server.stop(0).wait()
 
-        from splitveil.v1.user_pb2_grpc import add_UserServicer_to_server
-        from user_node.client import Client
-        from user_node.service import UserService
 
-        address = _enrol_at_home(home, provider, patient)
-        with progress_bars() as progress:
-            client = Client(folder, address, options.device or "auto", options.plugins, progress=progress)
-        service = UserService(client)
-        add_UserServicer_to_server(service, server)
-        server.start()
-        try:
-            offer = client.shared.offer
-            chosen = NodeOptions(model=offer.name, split=offer.split, dtype=offer.dtype, plugins=options.plugins)
-            chosen.device, chosen.tail = client.shared.device.type, offer.tail
-            home.user.announce(address_of("127.0.0.1", port), chosen, address, local=provider is None)
-            note(f"The user node is on port {port}, and uses the provider at {address}.")
-            wait()
-        finally:
-            server.stop(0).wait()
-            service.finish()
-            client.close()
+def _records(options: NodeOptions) -> bool:
+    return options.user.record is not False
+
+
+@contextmanager
+def _upstream(home: Home, url: str, options: NodeOptions) -> Iterator[_Backing]:
+    from user_node.upstream.client import Upstream
+    from user_node.upstream.service import UpstreamService
+
+    with Upstream(home.user.folder, url, options.model, record=_records(options)) as upstream:
+        yield _Backing(upstream, UpstreamService(upstream), options)
+
+
+@contextmanager
+def _split(home: Home, provider: str | None, options: NodeOptions, patient: bool) -> Iterator[_Backing]:
+    folder = home.user.folder
+    if provider and not (folder / "tls" / "client.pem").exists() and not home.provider.running():
+        raise BadInput(
+            f"this home has no certificate yet: have the provider run `splitveil issue` on "
+            f"{request_certificate(folder / 'tls')}, and save the result as {folder / 'tls' / 'client.pem'}"
+        )
+
+    from user_node.client import Client
+    from user_node.service import UserService
+
+    address = _enrol_at_home(home, provider, patient)
+    with progress_bars() as progress:
+        client = Client(folder, address, options.device or "auto", options.plugins, progress, _records(options))
+    service, offer = UserService(client), client.shared.offer
+    chosen = NodeOptions(model=offer.name, split=offer.split, dtype=offer.dtype, plugins=options.plugins)
+    chosen.device, chosen.tail = client.shared.device.type, offer.tail
+    try:
+        yield _Backing(client, service, chosen, address, local=provider is None)
+    finally:
+        service.finish()
+        client.close()
 
 
 def _enrol_at_home(home: Home, provider: str | None, patient: bool) -> str:

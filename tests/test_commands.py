@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openai
 import psutil
 import pytest
 
@@ -90,8 +91,26 @@ def test_a_prompt_past_the_context_is_refused(splitveil, home, tmp_path):
     assert "context of 256" in splitveil("run", tmp_path / "long.jsonl", "--home", home, status=2).stderr
 
 
-def test_the_library_example_runs(home):
-    printed = subprocess.check_output([sys.executable, EXAMPLES / "library.py", home], text=True)
+def test_the_endpoint_is_on_while_the_nodes_are_up_and_hides_names_in_any_role(splitveil, home):
+    endpoint = json.loads(splitveil("status", "--json", "--home", home).stdout)["openai"]
+    with openai.OpenAI(base_url=endpoint["base_url"], api_key=endpoint["api_key"]) as api:
+        said = ("user", "Who is my doctor?"), ("assistant", "Your doctor is Tobias Wrenfield."), ("user", "Thanks.")
+        messages = [{"role": role, "content": content} for role, content in said]
+        reply = api.chat.completions.create(model="any", messages=messages, max_tokens=3)
+    line = transcript(home)[-1]
+    assert (line["scheme"], line["reply"]) == ("standin", reply.choices[0].message.content)
+    assert [real for _, real, _ in line["swaps"]] == ["Tobias Wrenfield"]
+
+
+def test_a_run_can_be_left_out_of_the_transcript_and_the_ledger(splitveil, home, tmp_path):
+    (tmp_path / "quiet.jsonl").write_text(json.dumps({"turns": ["Off the record"], "max_new_tokens": 2}))
+    assert "Off the record" in splitveil("run", tmp_path / "quiet.jsonl", "--home", home, "--no-record").stdout
+    assert not [path for path in (home / "user").glob("*.*") if b"Off the record" in path.read_bytes()]
+
+
+def test_the_library_example_runs(home, tmp_path):
+    (tmp_path / ".splitveil").symlink_to(home)
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "library.py"], text=True, cwd=tmp_path)
     assert printed.startswith("sent: Write a greeting for") and "Okonjo" not in printed.splitlines()[0]
 
 

@@ -3,24 +3,24 @@
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
+from typing import Unpack
 
 from splitveil.certificates import client_identity
 from splitveil.engine import Engine, pick_device
-from splitveil.errors import BadInput, explain
+from splitveil.errors import BadInput
 from splitveil.progress import Progress, silent
 from user_node.conversation import Conversation
-from user_node.draws import conversation_draws
+from user_node.draws import Draws, conversation_draws
 from user_node.keys import Key, Keyring
 from user_node.ledger import Ledger
 from user_node.remote import Remote
 from user_node.scheme import Scheme
 from user_node.schemes import find_scheme
-from user_node.settings import ConversationSettings, TrainingSettings
+from user_node.settings import Choices, ConversationSettings, TrainingSettings, settings_of
 from user_node.shared import Shared
+from user_node.split import SplitCarrier
 from user_node.training import train
+from user_node.transcript import Transcript
 
 
 class Client:
@@ -33,16 +33,18 @@ class Client:
         device: str = "auto",
         plugins: Sequence[str] = (),
         progress: Progress = silent,
+        record: bool = True,
     ) -> None:
         self.folder, self._plugins = Path(folder), plugins
         self.scheme("plain")  # A plugin that cannot load is reported now.
+        self._transcript = Transcript(self.folder / "transcript.jsonl")
         self.remote = Remote(address, client_identity(self.folder / "tls"))
         engine, place = Engine(), pick_device(device)
         self.shared = engine.call(lambda: Shared(self.remote, self.folder / "shares", engine, place, progress))
         self.keyring = Keyring(
             self.folder / "keys", self.shared.offer.model, self.shared.split, str(self.shared.device)
         )
-        self._ledger = Ledger(self.folder / "ledger.sqlite")
+        self._ledger = Ledger(self.folder / "ledger.sqlite") if record else None
         self._training = threading.Lock()
 
     def __enter__(self) -> "Client":
@@ -53,7 +55,8 @@ class Client:
 
     def close(self) -> None:
         self.remote.close()
-        self._ledger.close()
+        if self._ledger:
+            self._ledger.close()
         self.shared.engine.close()
 
     def scheme(self, name: str) -> Scheme:
@@ -78,16 +81,23 @@ class Client:
             parts = self.shared, self.remote, self.keyring
             return train(scheme.key_name, scheme.trainer, settings, *parts, draws, progress)
 
-    def conversation(self, **choices: Any) -> Conversation:
-        """Takes the fields of `ConversationSettings`."""
-        try:
-            settings = ConversationSettings(**choices)
-        except ValidationError as error:
-            raise BadInput(explain(error)) from None
+    def models(self) -> list[str]:
+        return [self.shared.offer.name]
+
+    def model_for(self, wanted: str | None) -> str:
+        return self.shared.offer.name
+
+    def conversation(self, **choices: Unpack[Choices]) -> Conversation:
+        return self.open(settings_of(choices))
+
+    def open(self, settings: ConversationSettings, text_draws: Draws | None = None) -> Conversation:
         scheme = self.scheme(settings.scheme)
         if self.needs_training(settings.scheme):
             raise BadInput(f"there is no {scheme.key_name} key for this model; run `splitveil train {scheme.key_name}`")
         key = self.keyring.get(scheme.key_name) if scheme.trainer else None
         draws = conversation_draws(self.folder, settings.seed, settings.index)
-        transcript = self.folder / "transcript.jsonl"
-        return Conversation(settings, scheme, key, draws, self.shared, self.remote, self._ledger, transcript)
+        ledger = self._ledger if settings.record else None
+        settings = settings.model_copy(update={"record": ledger is not None})
+        text_step = scheme.start_text_step(settings.policy, text_draws or draws)
+        carrier = SplitCarrier(settings, scheme, key, draws, self.shared, self.remote, ledger)
+        return Conversation(settings, text_step, carrier, self._transcript)

@@ -1,52 +1,34 @@
-"""The path that every scheme takes: text step, generation, and the text step undone."""
+"""The path that every conversation takes: text step, carrier, and the text step undone."""
 
-from collections.abc import Iterator
-from functools import partial
-from itertools import islice
-from pathlib import Path
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from typing import Protocol
 
-from tokenizers.decoders import DecodeStream
-
-from splitveil.chat import Rendering
 from splitveil.errors import BadInput, Fault
+from user_node.carrier import Ask, Carrier, Outcome, Spoken, Written
 from user_node.draws import Draws
-from user_node.generation import Generation
-from user_node.keys import Key
-from user_node.ledger import ConversationEntry, Ledger, MessageEntry
 from user_node.marks import Marked, parse_marks
-from user_node.prompt import MASK, Placed, Prompt, Said, placed_in, render
-from user_node.remote import Remote
-from user_node.scheme import Scheme
 from user_node.settings import ConversationSettings
-from user_node.shared import Shared
-from user_node.text import Outgoing
-from user_node.transcript import Turn, append_turn
+from user_node.stopping import Stopper
+from user_node.text import TextStep
+from user_node.transcript import Transcript, Turn
 
-LONGEST_TOKEN = 32  # characters, on average, in even the most compressible message
+STOPPED_HERE = (
+    "a stop string matched only once real values were restored, so the reply was cut here; "
+    "the model wrote on, and later turns show it the whole of its reply"
+)
 
 
 class Conversation:
     def __init__(
-        self,
-        settings: ConversationSettings,
-        scheme: Scheme,
-        key: Key | None,
-        draws: Draws,
-        shared: Shared,
-        remote: Remote,
-        ledger: Ledger,
-        transcript: Path,
+        self, settings: ConversationSettings, text_step: TextStep, carrier: Carrier, transcript: Transcript
     ) -> None:
+        self.settings = settings
         self.turns: list[Turn] = []
-        self._settings, self._key, self._shared = settings, key, shared
-        self._ledger, self._transcript = ledger, transcript
-        self._text_step = scheme.start_text_step(settings.policy, draws)
-        self._generation = Generation(settings, scheme, key, draws, shared, remote)
-        self._limit, self._limit_name = self._find_limit(bool(scheme.trainer and scheme.trainer.bounded))
         # History stays as it was sent. Hiding it afresh would show the provider which of its words were secrets.
-        self._history: list[Said] = []
-        self._system = [self._hide("system", settings.system)] if settings.system else []
-        self._id: int | None = None
+        self.history: tuple[Spoken, ...] = ()
+        self._text_step, self._carrier, self._transcript = text_step, carrier, transcript
+        self._system = self._hide([self._read("system", settings.system)] if settings.system else [])
         self._broken = False
 
     def __enter__(self) -> "Conversation":
@@ -57,113 +39,101 @@ class Conversation:
 
     def close(self) -> None:
         self._broken = True
-        self._generation.close()
+        self._carrier.close()
 
     def say(self, message: str) -> Turn:
         for _ in self.stream(message):
             pass
         return self.turns[-1]
 
-    def stream(self, message: str) -> Iterator[str]:
+    def stream(self, message: str) -> Generator[str, None, None]:
         """The reply as it comes. A message that is refused raises here, with nothing sent."""
+        return self.answer([self._read("user", message)], Ask(self.settings.max_new_tokens))
+
+    def answer(self, messages: Sequence[Written], ask: Ask) -> Generator[str, None, None]:
+        """As `stream`, for several messages at once. Each is hidden, whatever its role."""
         if self._broken:
             raise Fault("this conversation has ended; start another")
-        fresh = [*([] if self._history else self._system), self._hide("user", message)]
-        history = self._history + [Said(role, marked.text, outgoing) for role, marked, outgoing in fresh]
-        prompt, rendering = render(history, self._shared.chat)
-        self._check_length(self._generation.length(prompt))
-        self._generation.open_turn(prompt)
-        self._history = history
-        self._record(fresh, rendering)
-        return self._reply(fresh, prompt)
+        fresh = [*([] if self.history else self._system), *self._hide(messages)]
+        self._carrier.open_turn([*self.history, *fresh], len(self.turns), ask)
+        self.history += tuple(fresh)
+        return self._reply(fresh, ask)
 
-    def _hide(self, role: str, message: str) -> tuple[str, Marked, Outgoing]:
-        marked = parse_marks(message)
+    def resume(self, history: Sequence[Spoken]) -> None:
+        """Take up where an earlier conversation with the same draws once stood. Nothing is sent."""
+        hidden = [each for each in history if not each.generated]
+        if self._hide([Written(each.role, each.marked) for each in hidden]) != hidden:
+            raise Fault("this conversation's stand-ins could not be made again, so nothing was sent; start another")
+        self.history = tuple(history)
+
+    def _read(self, role: str, message: str) -> Written:
+        marked = parse_marks(message) if self.settings.marks else Marked(message)
         if not marked.text.strip():
             raise BadInput(f"a {role} message is empty")
-        # Detectors are slow, so a message that could never fit does not reach them.
-        if len(marked.text) > LONGEST_TOKEN * self._limit:
-            raise BadInput(f"a message of {len(marked.text)} characters is past {self._limit_name}")
-        if (count := len(self._shared.chat.encode(marked.text))) > 1.25 * self._limit:
-            self._check_length(count)
-        return role, marked, self._shared.engine.call(lambda: self._text_step.hide(marked))
+        return Written(role, marked)
 
-    def _find_limit(self, bounded: bool) -> tuple[int, str]:
-        context = self._shared.offer.context
-        room = context - self._generation.encoder.position(0)
-        if bounded and self._key and (length := self._key.recipe.length) < room:
-            further = f"`splitveil train {self._key.recipe.scheme} --length N --steps {2 * self._key.done}`"
-            return length, f"the {length} tokens that the key was trained for ({further} trains it for more)"
-        return room, f"the model's context of {context} positions"
+    def _hide(self, messages: Sequence[Written]) -> list[Spoken]:
+        hidden = self._carrier.hide(self._text_step, [each.marked for each in messages]) if messages else []
+        return [Spoken(*each, outgoing) for each, outgoing in zip(messages, hidden, strict=True)]
 
-    def _check_length(self, count: int) -> None:
-        if count > self._limit:
-            raise BadInput(
-                f"the conversation would have {count} tokens, past {self._limit_name}; this turn was not sent"
-            )
-
-    def _record(self, fresh: list[tuple[str, Marked, Outgoing]], rendering: Rendering) -> None:
-        if self._id is None:
-            entry = ConversationEntry(settings=self._settings, model=self._shared.offer.model, split=self._shared.split)
-            if self._key:
-                entry.key, entry.recipe = self._key.id, self._key.recipe
-            self._id = self._ledger.add_conversation(entry)
-        for number, (role, marked, outgoing) in enumerate(fresh, len(self._history) - len(fresh)):
-            placed = placed_in(rendering, number)
-            tokens = [each._replace(position=self._generation.place(each.position)) for each in placed]
-            message = MessageEntry(turn=len(self.turns), role=role, real=marked.text, sent=outgoing.text, tokens=tokens)
-            message.swaps, message.marked = list(outgoing.swaps), list(marked.secret)
-            self._ledger.add_message(self._id, message)
-
-    def _reply(self, fresh: list[tuple[str, Marked, Outgoing]], prompt: Prompt) -> Iterator[str]:
-        assert self._id is not None
-        chat, restorer, decoder = self._shared.chat, self._text_step.restorer(), DecodeStream(skip_special_tokens=True)
-        warnings = [warning for *_, outgoing in fresh for warning in outgoing.warnings]
-        generation, start = self._generation, len(prompt.tokens)
-        room = min(self._settings.max_new_tokens, self._limit - generation.length(prompt) + 1)
-        placed: list[Placed] = []
-        sent, shown, finish = "", "", "interrupted"
+    def _reply(self, fresh: Sequence[Spoken], ask: Ask) -> Generator[str, None, None]:
+        # Only the model's own words may end its reply. A stop in the restored text would tell of a real value.
+        in_sent, in_restored, restorer = Stopper(ask.stop), Stopper(ask.stop), self._text_step.restorer()
+        outcome, sent, restored, shown = Outcome(), "", "", ""
         try:
-            for token in islice(generation.tokens(partial(self._ledger.add_request, self._id, len(self.turns))), room):
-                piece = decoder.step(chat.backend, token) or ""
-                placed.append(Placed(generation.place(start + len(placed)), token, len(sent), len(sent) + len(piece)))
-                sent += piece
-                if piece := restorer.feed(piece):
-                    shown += piece
-                    yield piece
-            finish = "stop" if len(placed) < room else "length"
-            if finish == "length" and room < self._settings.max_new_tokens:
-                warnings.append(f"The reply was cut at {self._limit_name}.")
+            with closing(self._carrier.reply(outcome)) as pieces:
+                for piece in pieces:
+                    sent += (piece := in_sent.feed(piece))
+                    restored += (piece := restorer.feed(piece))
+                    if piece := in_restored.feed(piece):
+                        shown += piece
+                        yield piece
+                    if in_sent.stopped and self._carrier.counts_tokens:
+                        outcome.finish = "stop"
+                        break
         finally:
-            whole = chat.decode([each.token for each in placed], skip_special=True)
-            last = restorer.feed(whole[len(sent) :]) + restorer.finish()
-            self._broken = finish == "interrupted"
-            said = Said("assistant", shown + last, Outgoing(whole))
-            if not generation.feeds_back:
-                said = Said.withheld(said.real)
-                placed = [Placed(generation.place(start), chat.encode(MASK)[-1], 0, len(MASK))]
-            self._close_turn(fresh, said, placed, finish, warnings + restorer.warnings())
+            sent += (last := in_sent.finish())
+            restored += (last := restorer.feed(last) + restorer.finish())
+            shown += (last := in_restored.feed(last) + in_restored.finish())
+            self._broken = outcome.finish == "interrupted"
+            if not self._broken and (in_sent.stopped or in_restored.stopped):
+                outcome.finish = "stop"
+            outcome.warnings += restorer.warnings() + [STOPPED_HERE] * in_restored.stopped
+            reply = Spoken("assistant", Marked(restored), self._carrier.close_turn(sent, restored), generated=True)
+            self._close_turn(fresh, reply, shown, outcome)
         if last:
             yield last
 
-    def _close_turn(
-        self,
-        fresh: list[tuple[str, Marked, Outgoing]],
-        reply: Said,
-        placed: list[Placed],
-        finish: str,
-        warnings: list[str],
-    ) -> None:
-        assert self._id is not None
-        number, (_, marked, outgoing), sent = len(self.turns), fresh[-1], reply.outgoing.text
-        swaps = [
-            (swap.kind, real.text[slice(*swap.real)], hidden.text[slice(*swap.sent)])
-            for _, real, hidden in fresh
-            for swap in hidden.swaps
-        ]
-        self.turns.append(Turn(number, marked.text, reply.real, outgoing.text, sent, finish, swaps, warnings))
-        self._history.append(reply)
-        entry = MessageEntry(turn=number, role="assistant", real=reply.real, sent=sent, tokens=placed)
-        entry.swaps = list(reply.outgoing.swaps)
-        self._ledger.add_message(self._id, entry)
-        append_turn(self._transcript, self._settings, self.turns[-1])
+    def _close_turn(self, fresh: Sequence[Spoken], reply: Spoken, shown: str, outcome: Outcome) -> None:
+        turn = Turn(
+            number=len(self.turns),
+            prompt=fresh[-1].marked.text,
+            reply=shown,
+            sent_prompt=fresh[-1].outgoing.text,
+            sent_reply=reply.outgoing.text,
+            finish=outcome.finish,
+            swaps=[
+                (swap.kind, each.marked.text[slice(*swap.real)], each.outgoing.text[slice(*swap.sent)])
+                for each in fresh
+                for swap in each.outgoing.swaps
+            ],
+            warnings=[warning for each in fresh for warning in each.outgoing.warnings] + outcome.warnings,
+            prompt_tokens=outcome.prompt_tokens,
+            reply_tokens=outcome.reply_tokens,
+        )
+        self.turns.append(turn)
+        self.history += (reply,)
+        if self.settings.record:
+            self._transcript.add(self.settings, turn)
+
+
+class Opener(Protocol):
+    """Where conversations come from: a `Client` or an `Upstream`."""
+
+    def open(self, settings: ConversationSettings, text_draws: Draws | None = None) -> Conversation:
+        """`text_draws` are for the text step, in place of those that the settings' seed picks."""
+
+    def models(self) -> list[str]: ...
+
+    def model_for(self, wanted: str | None) -> str:
+        """The model that answers a request for this one."""

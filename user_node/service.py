@@ -1,25 +1,23 @@
 """The user node's gRPC service, through which the command line talks to it."""
 
-import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from queue import SimpleQueue
 
 import grpc
 
 from splitveil.engine import apart
-from splitveil.errors import BadInput, Fault
-from splitveil.transport import status_of
+from splitveil.errors import Fault
 from splitveil.v1 import user_pb2 as wire
-from splitveil.v1 import user_pb2_grpc
+from user_node.chat_service import ChatService, reported
 from user_node.client import Client
 from user_node.keys import Key
 from user_node.settings import TrainingSettings
 
 
-class UserService(user_pb2_grpc.UserServicer):
+class UserService(ChatService):
     def __init__(self, client: Client) -> None:
+        super().__init__(client)
         self._client = client
         self._trainer = ThreadPoolExecutor(1, "trainer")
 
@@ -29,12 +27,12 @@ class UserService(user_pb2_grpc.UserServicer):
 
     def Status(self, request: wire.StatusRequest, context: grpc.ServicerContext) -> wire.StatusReply:
         keyring, remote = self._client.keyring, self._client.remote
-        with _reported(context):
+        with reported(context):
             keys = [_summary(key) for name in keyring.schemes() if (key := keyring.get(name))]
         return wire.StatusReply(provider=remote.offer, provider_serving=remote.is_serving(), keys=keys)
 
     def Check(self, request: wire.CheckRequest, context: grpc.ServicerContext) -> wire.CheckReply:
-        with _reported(context):
+        with reported(context):
             untrained = {
                 self._client.scheme(name).key_name for name in request.schemes if self._client.needs_training(name)
             }
@@ -53,7 +51,7 @@ class UserService(user_pb2_grpc.UserServicer):
                 raise Fault("training was interrupted")
             reports.put(wire.TrainReply(task=task, done=done, total=total))
 
-        with _reported(context):
+        with reported(context):
             settings = TrainingSettings.model_validate_json(request.settings)
             training = self._trainer.submit(apart, lambda: self._client.train(request.scheme, settings, progress))
             training.add_done_callback(lambda _: reports.put(None))
@@ -61,30 +59,8 @@ class UserService(user_pb2_grpc.UserServicer):
             key = training.result()
             yield wire.TrainReply(summary=_summary(key) if key else f"{request.scheme} has no key, and is ready")
 
-    def Chat(self, requests: Iterator[wire.ChatRequest], context: grpc.ServicerContext) -> Iterator[wire.ChatReply]:
-        with _reported(context), self._client.conversation(**json.loads(next(requests).opening)) as conversation:
-            for request in requests:
-                try:
-                    pieces = conversation.stream(request.turn)
-                except BadInput as error:
-                    yield wire.ChatReply(refused=str(error))
-                    continue
-                yield from (wire.ChatReply(piece=piece) for piece in pieces)
-                turn = conversation.turns[-1]
-                swaps = [wire.ChatReply.Swap(kind=kind, real=real, sent=sent) for kind, real, sent in turn.swaps]
-                done = wire.ChatReply.Done(prompt=turn.prompt, reply=turn.reply, swaps=swaps, warnings=turn.warnings)
-                yield wire.ChatReply(done=done)
-
 
 def _summary(key: Key) -> str:
     recipe = key.recipe
     dials = "".join(f", {name}={value}" for name, value in recipe.options.items() if name != "batch")
     return f"{recipe.scheme} key {key.id}: {key.done} steps on conversations of up to {recipe.length} tokens{dials}"
-
-
-@contextmanager
-def _reported(context: grpc.ServicerContext) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        context.abort(*status_of(error))

@@ -1,10 +1,12 @@
 """What a user chooses for a conversation or a key."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from splitveil.errors import BadInput, explain
 from user_node.standin.policy import Policy
 
 DEFAULT_SCHEME = "standin"
@@ -26,6 +28,35 @@ class ConversationSettings(BaseModel):
     index: int = 0  # the place in its run, which picks its stream under the seed
     name: str = "chat"
     run: str = ""
+    marks: bool = True  # False reads <secret> and <public> as plain text
+    record: bool = True  # False keeps it out of the transcript, the ledger and the upstream record
+
+
+class Choices(TypedDict, total=False):
+    """`ConversationSettings` as keyword arguments."""
+
+    scheme: str
+    policy: Policy | Mapping[str, Any] | str  # or what `--policy` takes
+    system: str | None
+    watch: list[str]
+    max_new_tokens: int
+    temperature: float
+    top_p: float
+    wire: Literal["bfloat16", "float16"] | None
+    seed: int | None
+    index: int
+    name: str
+    run: str
+    marks: bool
+    record: bool
+
+
+def settings_of(choices: Choices) -> ConversationSettings:
+    loaded = {"policy": Policy.load(policy)} if isinstance(policy := choices.get("policy"), str) else {}
+    try:
+        return ConversationSettings.model_validate({**choices, **loaded})
+    except ValidationError as error:
+        raise BadInput(explain(error)) from None
 
 
 class TrainingSettings(BaseModel):

@@ -15,6 +15,7 @@ from orchestration.audit.figures import scheme_figures
 from orchestration.audit.given import given_in_words
 from orchestration.audit.report import render
 from orchestration.audit.scoring import Scored
+from orchestration.audit.upstream import add_upstream
 from orchestration.home import Home
 from provider_node.evidence.case import Attack
 from provider_node.evidence.public import BUDGETS, Public
@@ -47,15 +48,43 @@ def run_audit(
     plugins: Sequence[str] = (),
 ) -> Audit:
     """Writes audit.json and report.html. `source` is where the model is, if not where the log says."""
-    if not home.log.exists():
-        raise BadInput(f"there is no log at {home.log}; run a conversation first")
+    if not home.log.exists() and not home.upstream_record.exists():
+        raise BadInput(
+            f"there is no log at {home.log} and no upstream record; run a conversation first, without --no-record"
+        )
     attacks, text = list(discover(Attack, "provider_node.attacks", plugins).values()), Corpus.load(corpus)
-    result, recorded = Examination(), read_ledger(home)
+    result = Examination()
+    logged = home.log.exists() and _examine_log(home, budget, progress, text, source, device, attacks, plugins, result)
+    if not logged and not home.upstream_record.exists():
+        raise BadInput(f"{home.log} holds no conversation; run one first")
+    audit = assemble(result, budget, attacks if logged else [], plugins)
+    if result.unscored:
+        audit.figures["notes"].append(
+            f"{len(result.unscored)} conversations are in no ledger here, so no figure or gate covers them."
+        )
+    if home.upstream_record.exists():
+        add_upstream(audit.figures, audit.exhibits, home.upstream_record, text)
+    write_private(home.path / "audit.json", json.dumps(audit.figures, indent=1).encode())
+    write_private(home.path / "report.html", render(audit.figures, audit.exhibits).encode())
+    return audit
+
+
+def _examine_log(
+    home: Home,
+    budget: str,
+    progress: Progress,
+    text: Corpus,
+    source: str | None,
+    device: str,
+    attacks: Sequence[Attack],
+    plugins: Sequence[str],
+    result: Examination,
+) -> bool:
+    """Whether it holds any conversation."""
+    recorded = read_ledger(home)
     with closing(Log(home.log)) as log:
         calls = log.calls()
         used = dict.fromkeys(call.model for call in calls if log.has_conversation(call))
-        if not used:
-            raise BadInput(f"{home.log} holds no conversation; run one first")
         for fingerprint in used:
             logged_source, dtype = log.models()[fingerprint]
             progress("Loading the model", 0, 1)
@@ -68,10 +97,7 @@ def run_audit(
             model.check_cut(max(call.split for call in calls if call.model == fingerprint))
             examine(home, log, model, public, own, attacks, plugins, result)
         result.missing_turns += sum(len(each.digests) for each in recorded if each.entry.model not in used)
-    audit = assemble(result, budget, attacks, plugins)
-    write_private(home.path / "audit.json", json.dumps(audit.figures, indent=1).encode())
-    write_private(home.path / "report.html", render(audit.figures, audit.exhibits).encode())
-    return audit
+    return bool(used)
 
 
 def read_ledger(home: Home) -> list[Recorded]:

@@ -70,16 +70,19 @@ def audit(
     device: Device = None,
     plugins: Plugins = None,
 ) -> None:
-    """Attack the provider's log, score the guesses, and write audit.json and report.html."""
+    """Score what can be read in the provider's log or the upstream record, and write audit.json and report.html."""
     from orchestration.audit.run import run_audit
     from orchestration.audit.summary import show_audit
+    from orchestration.audit.upstream import BESIDE_A_LOG, SCHEME
     from orchestration.audit.verdict import gate_failures, parse_gates
 
     gates = parse_gates(max_leak or [])
     with progress_bars() as progress:
         figures, _ = run_audit(Home(home), budget, progress, corpus, model, device or "auto", located(plugins))
     show_audit(figures)
-    _conclude(home, figures["void"], gate_failures(figures, gates, scheme or []))
+    gated = [*(scheme or [])]
+    gated += [BESIDE_A_LOG] * (SCHEME in gated and BESIDE_A_LOG in figures["schemes"])
+    _conclude(home, figures["void"], gate_failures(figures, gates, gated))
 
 
 def evaluate(

@@ -1,6 +1,6 @@
 """Commands that start, stop and describe nodes."""
 
-from contextlib import closing
+import json
 from typing import Annotated
 
 from typer import Option
@@ -13,20 +13,27 @@ from orchestration.commands.options import (
     Dtype,
     HomePath,
     Limits,
+    Marks,
     ModelName,
+    OpenaiPort,
     Plugins,
+    PolicyName,
     Port,
+    Record,
     Split,
     Tail,
     Tied,
+    UpstreamUrl,
     Withhold,
     located,
     node_options,
+    with_user,
 )
 from orchestration.home import Home, NodeOptions
 from orchestration.run_user import run_user
-from orchestration.session import Session
+from orchestration.status import in_lines, state_of
 from orchestration.terminal import show
+from splitveil.errors import BadInput
 
 
 def up(
@@ -41,12 +48,16 @@ def up(
     withhold: Withhold = None,
     limit: Limits = None,
     plugins: Plugins = None,
+    upstream: UpstreamUrl = None,
+    openai_port: OpenaiPort = None,
+    policy: PolicyName = None,
+    marks: Marks = None,
+    record: Record = None,
 ) -> None:
-    """Start both nodes, as separate processes."""
+    """Start both nodes, as separate processes; with --upstream, the user node alone."""
     options = node_options(model, split, device, dtype, port, plugins, tail)
-    processes.start(
-        Home(home), options.model_copy(update={"cache_mib": cache_mib, "withhold": withhold, "limit": limit})
-    )
+    options = options.model_copy(update={"cache_mib": cache_mib, "withhold": withhold, "limit": limit})
+    processes.start(Home(home), with_user(options, model, upstream, openai_port, policy, marks, record))
     status(home)
 
 
@@ -56,24 +67,16 @@ def down(home: HomePath = DEFAULT_HOME) -> None:
         show(f"{node.folder.name}: {'stopped' if processes.stop(node) else 'was not running'}")
 
 
-def status(home: HomePath = DEFAULT_HOME) -> None:
-    """Say what is running, and what share of the weights was given away."""
-    user, provider = Home(home).user.running(), Home(home).provider.running()
-    if provider or not user or user.local:
-        show(f"provider: up on {provider.address}, pid {provider.pid}" if provider else "provider: down")
-    show(f"user: up on {user.address}, pid {user.pid}" if user else "user: down")
-    if not user:
-        return
-    with closing(Session(Home(home))) as session:
-        state = session.status()
-    offer = state.provider
-    if not user.local or not state.provider_serving:
-        show(f"its provider, at {user.provider}: {'serving' if state.provider_serving else 'not answering'}")
-    show(f"model: {offer.name} ({offer.dtype}, {offer.model[:12]}), cut after layer {offer.split} of {offer.depth}")
-    head = ", and with them the head, which is tied to the embeddings" * offer.head_shared
-    show(f"given away: {offer.shared_parameters / max(offer.parameters, 1):.1%} of the weights{head}")
-    for key in state.keys:
-        show(key)
+def status(
+    home: HomePath = DEFAULT_HOME,
+    as_json: Annotated[bool, Option("--json", help="For programs, with the endpoint's API key.")] = False,
+) -> None:
+    """Say what is running, where the endpoint is, and what share of the weights was given away."""
+    state = state_of(Home(home))
+    if as_json:
+        print(json.dumps(state, indent=1))
+    else:
+        show("\n".join(in_lines(state)))
 
 
 def user(
@@ -82,11 +85,25 @@ def user(
     device: Device = None,
     port: Annotated[int, Option(min=0, max=65535, help="Its own port, on loopback.", show_default="any free")] = 0,
     plugins: Plugins = None,
+    model: Annotated[str | None, Option(help="The upstream's model.", show_default="each request's")] = None,
+    upstream: UpstreamUrl = None,
+    openai_port: OpenaiPort = None,
+    policy: PolicyName = None,
+    marks: Marks = None,
+    record: Record = None,
     patient: Annotated[bool, Option(hidden=True)] = False,
     tied: Tied = False,
 ) -> None:
     """Run the user node in the foreground."""
+    options = NodeOptions(device=device, plugins=located(plugins))
+    options = with_user(options, model, upstream, openai_port, policy, marks, record)
+    if upstream and provider:
+        raise BadInput("give --upstream or --provider, not both")
+    if upstream:
+        options.check_upstream()
+    elif model:
+        raise BadInput("--model here is for an upstream; a provider chooses its own")
     if tied:
         foreground.stop_with_parent()
-    run_user(Home(home), provider, NodeOptions(device=device, plugins=located(plugins)), port, patient)
+    run_user(Home(home), provider, options, port, patient)
     foreground.leave()

@@ -5,13 +5,16 @@ from typing import Annotated
 
 from typer import Option
 
-from orchestration.home import DEFAULT_MODEL, NodeOptions
+from orchestration.home import DEFAULT_HOME as DEFAULT_HOME
+from orchestration.home import DEFAULT_MODEL, NodeOptions, UserOptions
 from splitveil.errors import BadInput
-
-DEFAULT_HOME = Path(".splitveil")
+from user_node.standin.policy import Policy
+from user_node.upstream.address import KEY_VARIABLE, base_url
 
 HomePath = Annotated[Path, Option("--home", help="The folder that holds user/ and provider/.")]
-ModelName = Annotated[str | None, Option("--model", help="A hub name or a folder.", show_default=DEFAULT_MODEL)]
+ModelName = Annotated[
+    str | None, Option("--model", help="A hub name or a folder, or an upstream's model.", show_default=DEFAULT_MODEL)
+]
 Split = Annotated[int | None, Option("--split", help="How many first layers the user holds.", show_default="4")]
 Tail = Annotated[
     int | None, Option("--tail", min=0, help="How many last layers the user holds, with the head.", show_default="0")
@@ -33,6 +36,24 @@ SchemeName = Annotated[
 PolicyName = Annotated[str | None, Option("--policy", help="What standin hides: default, strict, marked or a file.")]
 Seed = Annotated[int | None, Option("--seed", help="Repeat the private draws, in this home only.")]
 MaxNewTokens = Annotated[int | None, Option("--max-new-tokens", min=1, help="For each reply.", show_default="128")]
+UpstreamUrl = Annotated[
+    str | None,
+    Option(
+        "--upstream",
+        metavar="URL",
+        help=f"Run standin in front of this OpenAI-compatible server, whose key is read from {KEY_VARIABLE}.",
+    ),
+]
+OpenaiPort = Annotated[
+    int | None, Option(min=0, max=65535, help="The OpenAI-compatible endpoint's port.", show_default="any free")
+]
+Marks = Annotated[
+    bool | None, Option("--marks/--no-marks", help="Whether the endpoint reads <secret> marks.", show_default="no")
+]
+Record = Annotated[
+    bool | None,
+    Option("--record/--no-record", help="Whether text is kept on disk, which an audit needs.", show_default="yes"),
+]
 
 
 def node_options(
@@ -48,6 +69,23 @@ def node_options(
     return NodeOptions(
         model=model, split=split, tail=tail, device=device, dtype=dtype, port=port or None, plugins=located(plugins)
     )
+
+
+def with_user(
+    options: NodeOptions,
+    model: str | None,
+    upstream: str | None,
+    openai_port: int | None = None,
+    policy: str | None = None,
+    marks: bool | None = None,
+    record: bool | None = None,
+) -> NodeOptions:
+    """`model` is as it was typed, since an upstream's model is no path on this machine."""
+    if policy and Policy.load(policy) and policy not in ("default", "strict", "marked"):
+        policy = _absolute(policy)
+    upstream = None if upstream is None else base_url(upstream)
+    user = UserOptions(upstream=upstream, openai_port=openai_port or None, policy=policy, marks=marks, record=record)
+    return options.model_copy(update={"user": user, "model": model if upstream else options.model})
 
 
 def located(plugins: list[str] | None) -> list[str]:

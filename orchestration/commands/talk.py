@@ -2,7 +2,8 @@
 
 import io
 import sys
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,14 +20,17 @@ from orchestration.commands.options import (
     Plugins,
     PolicyName,
     Port,
+    Record,
     SchemeName,
     Seed,
     Split,
     Tail,
+    UpstreamUrl,
     located,
     node_options,
+    with_user,
 )
-from orchestration.home import Home
+from orchestration.home import Home, NodeOptions
 from orchestration.play import converse, new_run, play
 from orchestration.script import read_script
 from orchestration.session import Session
@@ -51,11 +55,14 @@ def run(
     dtype: Dtype = None,
     port: Port = None,
     plugins: Plugins = None,
+    upstream: UpstreamUrl = None,
+    record: Record = None,
 ) -> None:
     """Play a script, starting the nodes and training a key if need be."""
-    conversations = read_script(script, _given(policy, scheme=scheme, seed=seed, max_new_tokens=max_new_tokens))
-    options = node_options(model, split, device, dtype, port, plugins, tail)
-    with processes.running(Home(home), options), closing(Session(Home(home))) as session:
+    given = _given(policy, scheme=scheme, seed=seed, max_new_tokens=max_new_tokens, record=record)
+    conversations = read_script(script, given)
+    options = with_user(node_options(model, split, device, dtype, port, plugins, tail), model, upstream, record=record)
+    with _session(Home(home), options) as session:
         play(session, conversations)
 
 
@@ -75,13 +82,15 @@ def chat(
     dtype: Dtype = None,
     port: Port = None,
     plugins: Plugins = None,
+    upstream: UpstreamUrl = None,
+    record: Record = None,
 ) -> None:
     """Hold one conversation, a line for each message."""
     parse_marks(system or "")
-    given = _given(policy, scheme=scheme, system=system, seed=seed, max_new_tokens=max_new_tokens)
+    given = _given(policy, scheme=scheme, system=system, seed=seed, max_new_tokens=max_new_tokens, record=record)
     settings = ConversationSettings(temperature=temperature, top_p=top_p, **given)
-    options = node_options(model, split, device, dtype, port, plugins, tail)
-    with processes.running(Home(home), options), closing(Session(Home(home))) as session:
+    options = with_user(node_options(model, split, device, dtype, port, plugins, tail), model, upstream, record=record)
+    with _session(Home(home), options) as session:
         converse(session, settings)
 
 
@@ -105,6 +114,15 @@ def preview(
     print(harmless(outgoing.text) if sys.stdout.isatty() else outgoing.text)
     for warning in outgoing.warnings:
         note(f"warning: {warning}", "yellow")
+
+
+@contextmanager
+def _session(home: Home, options: NodeOptions) -> Iterator[Session]:
+    if options.user.record is False and home.user.running():
+        # A node that records can still leave these conversations out.
+        options = options.model_copy(update={"user": options.user.model_copy(update={"record": None})})
+    with processes.running(home, options), closing(Session(home)) as session:
+        yield session
 
 
 def _given(policy: str | None, **choices: Any) -> dict[str, Any]:

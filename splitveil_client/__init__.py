@@ -1,0 +1,53 @@
+"""splitveil from Python. Everything that a program needs is named here."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestration.home import DEFAULT_HOME, Home
+from splitveil.errors import BadInput, Fault, SplitveilError
+from user_node.client import Client
+from user_node.conversation import Conversation
+from user_node.standin.policy import Policy
+from user_node.transcript import Turn
+from user_node.upstream.client import Upstream
+
+__all__ = [
+    "BadInput",
+    "Client",
+    "Conversation",
+    "Fault",
+    "Policy",
+    "SplitveilError",
+    "Turn",
+    "Upstream",
+    "connect",
+    "upstream",
+]
+
+
+def connect(
+    home: Path | str = DEFAULT_HOME,
+    *,
+    provider: str | None = None,
+    record: bool = True,
+    device: str = "auto",
+    plugins: Sequence[str] = (),
+) -> Client:
+    """A split model. Without `provider`, as HOST:PORT, it is the one that the home's running nodes use."""
+    found = Home(Path(home))
+    user, own = found.user.running(), found.provider.running()
+    if not (address := provider or (user and not user.local and user.provider) or (own and own.address)):
+        raise BadInput(f"{home} has no running provider; run `splitveil up`, or give `provider`")
+    return Client(found.user.folder, address, device, plugins, record=record)
+
+
+def upstream(
+    url: str,
+    *,
+    model: str | None = None,
+    api_key: str | None = None,
+    home: Path | str = DEFAULT_HOME,
+    record: bool = True,
+) -> Upstream:
+    """Stand-ins in front of the OpenAI-compatible server at this base URL. No node needs to run."""
+    return Upstream(Home(Path(home)).user.folder, url, model, api_key, record)

@@ -1,0 +1,62 @@
+"""What takes a hidden conversation to a model and brings its words back: a split model, or an upstream server."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from user_node.marks import Marked
+from user_node.text import Outgoing, TextStep
+
+
+class Written(NamedTuple):
+    role: str  # system, user or assistant
+    marked: Marked
+
+
+class Spoken(NamedTuple):
+    role: str
+    marked: Marked
+    outgoing: Outgoing
+    generated: bool = False  # a reply of this conversation, which stays as the model wrote it
+
+
+class Ask(NamedTuple):
+    """What may change from turn to turn."""
+
+    max_tokens: int | None  # None leaves it to the model's context
+    stop: Sequence[str] = ()
+    fields: Mapping[str, str | float] | None = None  # for an upstream server, in place of the conversation's settings
+
+
+@dataclass
+class Outcome:
+    finish: str = "interrupted"
+    prompt_tokens: int | None = None
+    reply_tokens: int | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+class Carrier(ABC):
+    """One conversation's. It may write real text to the user's own files, and sends only what is `outgoing`."""
+
+    counts_tokens = True  # False has a reply read past a stop string, since its count comes last
+
+    @abstractmethod
+    def hide(self, step: TextStep, messages: Sequence[Marked]) -> list[Outgoing]:
+        """Detectors are slow, so text that could never fit is refused before it reaches them."""
+
+    @abstractmethod
+    def open_turn(self, history: Sequence[Spoken], turn: int, ask: Ask) -> None:
+        """Nothing is sent yet, so it may refuse with `BadInput`."""
+
+    @abstractmethod
+    def reply(self, outcome: Outcome) -> Generator[str, None, None]:
+        """The model's words as they come."""
+
+    @abstractmethod
+    def close_turn(self, sent: str, restored: str) -> Outgoing:
+        """Takes as much of the model's words as is kept, and gives what later turns send for this reply."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,57 @@
+"""Running the endpoint beside the user node's other work."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from waitress import wasyncore
+from waitress.server import create_server
+
+from splitveil.errors import BadInput
+from user_node.conversation import Opener
+from user_node.endpoint.app import MOST_REQUEST_BYTES, build
+from user_node.endpoint.completions import Completions
+from user_node.settings import ConversationSettings
+
+AT_ONCE, CONNECTIONS = 32, 256
+_MOST_BUFFERED = 4 * MOST_REQUEST_BYTES
+
+
+def bind(port: int) -> socket.socket:
+    """Port 0 takes any that is free."""
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise BadInput(f"cannot listen on 127.0.0.1:{port} for the endpoint: {error.strerror}") from None
+
+
+@contextmanager
+def serving(listener: socket.socket, opener: Opener, settings: ConversationSettings, token: str) -> Iterator[str]:
+    """Gives the base URL."""
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    channels: dict[int, Any] = {}
+    with closing(Completions(opener, settings)) as completions:
+        server: Any = create_server(
+            build(completions, token),
+            map=channels,
+            sockets=[listener],
+            threads=AT_ONCE,
+            connection_limit=CONNECTIONS,
+            asyncore_use_poll=True,
+            channel_request_lookahead=1,  # Only then does it notice that a client has left.
+            max_request_body_size=_MOST_BUFFERED,
+            # Past these it would spill real text into temporary files.
+            inbuf_overflow=_MOST_BUFFERED + 1,
+            outbuf_overflow=1 << 30,
+        )
+        loop = threading.Thread(target=server.run, name="endpoint", daemon=True)
+        loop.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        finally:
+            server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+            loop.join()
+            server.task_dispatcher.shutdown()

@@ -1,0 +1,1 @@
+"""Stand-ins in front of an OpenAI-compatible server, which takes text."""

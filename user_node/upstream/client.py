@@ -1,0 +1,76 @@
+"""Stand-ins in front of an upstream server, as a Python object."""
+
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Unpack
+
+from splitveil.errors import BadInput
+from user_node.conversation import Conversation
+from user_node.draws import Draws, conversation_draws
+from user_node.settings import Choices, ConversationSettings, settings_of
+from user_node.standin.step import StandIns
+from user_node.transcript import Transcript
+from user_node.upstream.carrier import UpstreamCarrier
+from user_node.upstream.record import Record
+from user_node.upstream.server import Server
+
+SCHEME = "standin"
+
+
+class Upstream:
+    """`folder` is a home's `user` folder. Without `api_key`, the key is read from SPLITVEIL_UPSTREAM_KEY."""
+
+    def __init__(
+        self, folder: Path | str, url: str, model: str | None = None, api_key: str | None = None, record: bool = True
+    ) -> None:
+        self.folder, self._model, self._records = Path(folder), model, record
+        self._transcript = Transcript(self.folder / "transcript.jsonl")
+        self._record = Record(self.folder / "upstream.jsonl")
+        self._server = Server(url, api_key)
+        self.url = self._server.url
+
+    def __enter__(self) -> "Upstream":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.close()
+
+    def models(self) -> list[str]:
+        return [self._model] if self._model else self._server.models()
+
+    def model_for(self, wanted: str | None) -> str:
+        if chosen := self._model or wanted:
+            return chosen
+        if len(listed := self.models()) != 1:
+            raise BadInput(f"the upstream lists {len(listed)} models; name one with --model")
+        return listed[0]
+
+    def conversation(self, **choices: Unpack[Choices]) -> Conversation:
+        return self.open(settings_of(choices))
+
+    def open(self, settings: ConversationSettings, text_draws: Draws | None = None) -> Conversation:
+        check_scheme(settings.scheme)
+        if settings.wire:
+            raise BadInput("`wire` is for states, and an upstream takes text")
+        settings = settings.model_copy(update={"record": settings.record and self._records})
+        draws = conversation_draws(self.folder, settings.seed, settings.index)
+        own = text_draws or draws
+        fields = cache(partial(self._fields, settings, draws))
+        name, record = own.child("name").randbytes(8).hex(), self._record if settings.record else None
+        carrier = UpstreamCarrier(settings, name, fields, self._server, record)
+        return Conversation(settings, StandIns(settings.policy, own.child("text")), carrier, self._transcript)
+
+    def _fields(self, settings: ConversationSettings, draws: Draws) -> dict[str, Any]:
+        fields = {"model": self.model_for(None), "max_tokens": settings.max_new_tokens}
+        fields |= settings.model_dump(include={"temperature", "top_p"})
+        if settings.temperature and settings.seed is not None:
+            fields["seed"] = draws.child("sampling").getrandbits(31)
+        return fields
+
+
+def check_scheme(name: str) -> None:
+    if name != SCHEME:
+        raise BadInput(f"an upstream takes text, so only {SCHEME} runs in front of it, not {name}")
