@@ -4,7 +4,7 @@ import hashlib
 import re
 import threading
 from collections.abc import MutableMapping, Sequence
-from difflib import MutableMapping, SequenceMatcher
+from difflib import SequenceMatcher
 from itertools import accumulate
 from typing import NamedTuple
 
