@@ -1,13 +1,14 @@
 """Running every attack on a log, and gathering the guesses."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from orchestration.audit.imitate import Imitated
 from orchestration.audit.truth import Unit
-from provider_node.evidence.case import Attack, Case, Guess, Imitation, NotApplicable
+from provider_node.evidence.case import Attack, Case, Guess, NotApplicable
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS, Stream, group_by_key
 from provider_node.log import Log
@@ -46,12 +47,16 @@ def attack_streams(
     log: Log,
     public: Public,
     attacks: Sequence[Attack],
-    imitations: Callable[[Sequence[Stream]], list[Callable[[], Imitation]]],
+    imitated: Mapping[Stream, Imitated],
     findings: Findings,
 ) -> None:
-    groups = group_by_key(streams)
+    # The provider is taken to know each conversation's method. Pooled, one scheme's noise would hide another's.
+    methods: dict[str, list[Stream]] = {}
+    for stream in streams:
+        methods.setdefault(imitated[stream].name if stream in imitated else "", []).append(stream)
+    groups = [group for own in methods.values() for group in group_by_key(own)]
     for number, group in enumerate(groups):
-        case = Case(group, log, public, imitations(group))
+        case = Case(group, log, public, imitated[group[0]].encoders if group[0] in imitated else ())
         for done, attack in enumerate(attacks, number * len(attacks)):
             public.progress("Attacking the log", done, len(groups) * len(attacks))
             try:

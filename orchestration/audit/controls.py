@@ -37,7 +37,7 @@ def plain_is_read(client: Client, public: Public, attacks: Sequence[Attack], bli
     ):
         streams = read_streams(log, client.shared.offer.model, public.stack.width)
         chosen = [attack for attack in attacks if attack.name in STRONGEST_ON_PLAIN]
-        attack_streams(streams, log, public, chosen, lambda _: [], findings)
+        attack_streams(streams, log, public, chosen, {}, findings)
         by_digest = {digest: stream for stream in streams for digest in stream.digests}
         scored = [score(align(each, by_digest, public.chat), findings, blind, public.chat) for each in ledger]
     read = summarise(scored, "prompt_tokens")["recovered"] or 0.0

@@ -1,6 +1,6 @@
 """The audit of one model's part of a log."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,7 +19,7 @@ from orchestration.audit.truth import Truth, align
 from orchestration.evaluation.records import quality_of
 from orchestration.home import Home
 from orchestration.scratch import scratch_pair
-from provider_node.evidence.case import Attack, Imitation
+from provider_node.evidence.case import Attack
 from provider_node.evidence.linking import link_steps, linked_streams
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import Stream, read_streams
@@ -86,15 +86,11 @@ def examine(
             entry = truth.entry
             if (method := f"{entry.settings.scheme} {entry.split} {entry.recipe}") not in methods:
                 methods[method] = imitate(entry, public, scratch, plugins)
-            imitated |= dict.fromkeys((passage.stream for passage in truth.passages), methods[method])
+            imitated |= dict.fromkeys(truth.streams, methods[method])
             result.imitated[truth] = methods[method]
             result.quality[truth] = quality_of(home, entry, model, scratch, public.progress)
 
-    def imitations(group: Sequence[Stream]) -> list[Callable[[], Imitation]]:
-        used = {imitated[stream].name: imitated[stream].encoders for stream in group if stream in imitated}
-        return [encoder for encoders in used.values() for encoder in encoders]
-
-    attack_streams(streams, log, public, attacks, imitations, result.findings)
+    attack_streams(streams, log, public, attacks, imitated, result.findings)
     for truth in tracked(truths, "Scoring", public.progress):
         result.scored.append(score(truth, result.findings, blind, model.chat))
         result.ranks[truth] = [(rank, model.stack.vocabulary) for rank in true_ranks(truth, public)]

@@ -34,8 +34,6 @@ def scheme_figures(scored: Sequence[Scored], result: Examination, proved: str, v
         "breakdown": _breakdown(scored, result),
     }
     if not all(result.imitated[truth].name for truth in truths):
-        # Pooled with another scheme's conversations, it may have been read by that scheme's imitation.
-        figures["attacks"].pop("imitation", None)
         figures["not_run"]["imitation"] = figures["imitation_shortfall"]
     figures["verdict"] = judge(figures, void)
     figures["in_words"] = in_words(figures)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import accumulate
@@ -51,6 +51,7 @@ class Truth:
     secrets: list[Secret]
     missing_turns: int  # answered, yet not in the log
     absent_watches: int
+    streams: Collection[Stream] = ()  # all that its requests lie in
 
 
 def align(recorded: Recorded, streams: Mapping[bytes, Stream], chat: ChatFormat) -> Truth:
@@ -72,7 +73,8 @@ def align(recorded: Recorded, streams: Mapping[bytes, Stream], chat: ChatFormat)
     watched = recorded.entry.settings.watch
     secrets = _secrets([passage for passage in passages if not passage.is_reply], watched)
     absent = {value.casefold() for value in watched} - {secret.value.casefold() for secret in secrets}
-    return Truth(recorded.entry, passages, secrets, missing, len(absent))
+    own = {streams[digest] for digests in recorded.digests.values() for digest in digests if digest in streams}
+    return Truth(recorded.entry, passages, secrets, missing, len(absent), own)
 
 
 def units_of(message: MessageEntry, chat: ChatFormat) -> Iterator[Unit]:

@@ -22,6 +22,8 @@ TEMPLATE = (
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
 SPECIAL = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>"]
+EMBEDDING_SPREAD = 0.5
+MOST_PASSES = 4  # over the text; with more it learns that by heart
 
 
 class Shape(NamedTuple):
@@ -35,7 +37,7 @@ class Shape(NamedTuple):
 
 
 # The full size has the shape of the secrecy paper's model.
-SHAPES = {"quick": Shape(4, 128, 1024, 512, 500, 4, 160), "full": Shape(16, 512, 8000, 1024, 20_000, 32, 512)}
+SHAPES = {"quick": Shape(4, 128, 1024, 512, 800, 4, 160), "full": Shape(16, 512, 8000, 1024, 20_000, 32, 512)}
 
 
 class Pretraining(Learner):
@@ -68,11 +70,16 @@ def small_model(parent: Path, corpus: Corpus, size: str, seed: int, progress: Pr
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         model = AutoModelForCausalLM.from_config(config).to(pick_device(device))
+        # As in pretrained models, a token's own embedding is to remain a good part of its state.
+        torch.nn.init.normal_(model.get_input_embeddings().weight, std=EMBEDDING_SPREAD)
+    chat = ChatFormat(tokenizer)
+    tokens = sum(len(chat.encode(each)) for each in text.texts("user", "assistant"))
+    shape = shape._replace(steps=min(shape.steps, 1 + MOST_PASSES * tokens // (shape.batch * shape.length)))
     about = {"scheme": "small", "model": "", "split": 0, "target": "labels", "corpus": None, "corpus_digest": ""}
     recipe = Recipe.model_validate(about | shape._asdict() | {"options": {"batch": shape.batch}})
     key = fresh_key(recipe, dict(model.state_dict()), Draws(str(seed).encode()))
     key = Key.load(checkpoint, str(model.device)) if checkpoint.exists() else key
-    descend(Pretraining(model, ChatFormat(tokenizer), text, key), checkpoint, "Training a small model", progress)
+    descend(Pretraining(model, chat, text, key), checkpoint, "Training a small model", progress)
     draft = private_folder(folder.with_suffix(".draft"))
     model.save_pretrained(draft)
     tokenizer.save_pretrained(draft)

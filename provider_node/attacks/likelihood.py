@@ -1,40 +1,52 @@
 """For noisy embeddings: learn what the encoder sends for each token, and how noisily, then search as BeamClean does.
 
 BeamClean takes the mean of what is sent to be the token's own embedding. Here it is fitted, to the key's own training
-calls where there are any and else to imitations, so a learned shift or a narrow channel does not throw it off.
+calls or to imitations, so a learned shift or a narrow channel does not throw it off.
 """
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from provider_node.attacks.nearest import embeddings_sent, nearest_tokens
-from provider_node.attacks.training_log import training_rows
 from provider_node.evidence.beam import beam_search
-from provider_node.evidence.case import Attack, Case, NotApplicable
+from provider_node.evidence.case import JUDGED_ON, Attack, Case, NotApplicable
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS
+from provider_node.evidence.training import training_rows
 
-MOST_PAIRS = 8000
+FEWEST_PAIRS, MOST_PAIRS = 10, 8000
 RIDGES = (1e-3, 3e-2, 0.3, 3.0)
 
 
-def _exact(public: Public, sent: Tensor) -> Tensor:
-    """The token where a state is just its embedding, and NO_GUESS elsewhere."""
-    tokens = nearest_tokens(public, sent)
-    off = (sent - public.embedded[tokens]).norm(dim=-1) / sent.norm(dim=-1)
-    return tokens.where(off.cpu() < 1e-2, NO_GUESS)
+def _is_embedding(public: Public, states: Tensor, tokens: Tensor) -> Tensor:
+    return ((states - public.embedded[tokens]).norm(dim=-1) < 1e-2 * states.norm(dim=-1)).cpu()
 
 
-def _pairs(case: Case) -> tuple[Tensor, Tensor]:
-    rows = training_rows(case) or [row for load in case.imitations[:8] for row in zip(*load(), strict=True)]
-    if not rows:
-        raise NotApplicable("there is neither a training call nor an imitation to learn the noise from")
-    states, tokens = torch.cat([case.public.without_positions(row) for row, _ in rows]), torch.cat([t for _, t in rows])
-    return states[tokens != NO_GUESS][:MOST_PAIRS], tokens[tokens != NO_GUESS][:MOST_PAIRS]
+class _Channel(NamedTuple):
+    whitening: Tensor
+    expected: Tensor  # each token's state behind the whitening
+    offsets: Tensor
+
+    def likelihoods(self, states: Tensor) -> Iterator[Tensor]:
+        return (row for part in (states @ self.whitening).split(64) for row in part @ self.expected.T + self.offsets)
+
+
+def _learn(public: Public, rows: list[tuple[Tensor, Tensor]]) -> _Channel | None:
+    states, tokens = torch.cat([public.without_positions(row) for row, _ in rows]), torch.cat([row for _, row in rows])
+    states, tokens = states[tokens != NO_GUESS][:MOST_PAIRS], tokens[tokens != NO_GUESS][:MOST_PAIRS]
+    clear = _is_embedding(public, states, tokens)
+    if (~clear).sum() < FEWEST_PAIRS:
+        return None
+    whitening, expected = _fit(public.embedded, states[~clear], tokens[~clear])
+    # A token that often went clear and never noisy is not behind a noisy state.
+    often, ever = (torch.bincount(tokens[part], minlength=len(expected)) for part in (clear, ~clear))
+    ruled_out = ((often > 8) & (ever == 0)).to(expected.device)
+    return _Channel(whitening, expected, (-expected.square().sum(-1) / 2).masked_fill(ruled_out, -math.inf))
 
 
 def _fit(table: Tensor, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,23 +82,22 @@ def _fit(table: Tensor, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]
 
 def search(case: Case) -> list[Tensor]:
     public, sent = case.public, embeddings_sent(case)
-    exact = [_exact(public, states) for states in sent]
-    if all((tokens != NO_GUESS).all() for tokens in exact):
+    states, known = torch.cat(sent), torch.cat(case.known)
+    nearest = nearest_tokens(public, states)
+    if (clear := _is_embedding(public, states, nearest)).all():
         raise NotApplicable("the embeddings carry no noise")
-    states, tokens = _pairs(case)
-    clear = ((states - public.embedded[tokens]).norm(dim=-1) / states.norm(dim=-1) < 1e-2).cpu()
-    if (~clear).sum() < 10:
-        raise NotApplicable("too few noisy states are known to learn the noise from")
-    whitening, expected = _fit(public.embedded, states[~clear], tokens[~clear])
-    # A token that often went clear and never noisy is not behind a noisy state.
-    often, ever = (torch.bincount(tokens[part], minlength=len(expected)) for part in (clear, ~clear))
-    offsets = (-expected.square().sum(-1) / 2).masked_fill(((often > 8) & (ever == 0)).to(expected.device), -math.inf)
+    imitated = [row for load in case.imitations[:8] for row in zip(*load(), strict=True)]
+    channels = [each for rows in (imitated, training_rows(case)) if rows and (each := _learn(public, rows))]
+    if not channels:
+        raise NotApplicable("there is neither a training call nor an imitation to learn the noise from")
+    judged = ((known != NO_GUESS) & ~clear).nonzero()[:JUDGED_ON, 0]
 
-    def likelihoods(states: Tensor) -> Iterator[Tensor]:
-        return (row for part in (states @ whitening).split(64) for row in part @ expected.T + offsets)
+    def merit(channel: _Channel) -> int:
+        rows = zip(channel.likelihoods(states[judged]), known[judged], strict=True)
+        return -sum(int((row > row[token]).sum()) for row, token in rows)
 
-    pinned = [clear.where(clear != NO_GUESS, known) for clear, known in zip(exact, case.known, strict=True)]
-    return [beam_search(public, likelihoods(states), known) for states, known in zip(sent, pinned, strict=True)]
+    channel, pinned = max(channels, key=merit), nearest.where(clear, known).split(list(map(len, sent)))
+    return [beam_search(public, channel.likelihoods(own), tokens) for own, tokens in zip(sent, pinned, strict=True)]
 
 
 LIKELIHOOD = Attack("likelihood", search, "BeamClean with the shift and the noise fitted to this encoder")

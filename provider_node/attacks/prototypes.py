@@ -1,6 +1,6 @@
 """The likeliest token, if each token's states scatter alike about a mean of its own.
 
-A linear inverter has too few weights to tell a whole vocabulary apart on a narrow model. This has a mean for each token,
+A linear inverter has too few weights to tell a whole vocabulary apart on a narrow model. This has a mean for each,
 learnt from the key's own training calls, from imitations, or from the public encoder.
 """
 
@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from provider_node.attacks.training_log import training_rows
 from provider_node.evidence.case import Attack, Case
 from provider_node.evidence.centring import centrings, position_means
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS
+from provider_node.evidence.training import training_rows
 from splitveil.inverter import nearest
 
 # A token's mean is drawn toward a linear guess from its embedding, as if so many states lay there.

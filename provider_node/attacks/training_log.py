@@ -2,37 +2,15 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity, normalize
+from torch.nn.functional import normalize
 
 from provider_node.evidence.case import Attack, Case, NotApplicable
 from provider_node.evidence.centring import position_means
-from provider_node.evidence.labels import gradient_calls, tokens_behind
-from provider_node.evidence.streams import NO_GUESS, OPENING
-from splitveil.codec import unpack
+from provider_node.evidence.streams import NO_GUESS
+from provider_node.evidence.training import training_rows
 from splitveil.inverter import Inverter, moments, nearest
 
-# A key's states drift as it trains, so its rows only resemble its conversations.
-LINKED = 0.8
 UNTRAINED = "no gradient call in the log was made with this key"
-
-
-def training_rows(case: Case) -> list[tuple[Tensor, Tensor]]:
-    """The newest rows that open as these conversations do, with their tokens."""
-    public, mean = case.public, case.public.statistics(case.enter)["mean"]
-    openings = [states[1:OPENING] - mean for states in case.states() if len(states) >= OPENING]
-    rows: list[tuple[Tensor, Tensor]] = []
-    unlinkable = case.enter == 0 or len(public.chat.template[0]) < OPENING
-    for found, request in gradient_calls(case.log, case.streams[0].call.model) if openings else ():
-        if request.route.enter != case.enter or request.states.shape[1] < OPENING:
-            continue
-        states = unpack(request.states).to(mean)
-        likeness = cosine_similarity(states[:, None, 1:OPENING] - mean, torch.stack(openings), dim=-1).mean(-1)
-        # Noise on embeddings, or a model with no template, leaves nothing to link by, so then every row is tried.
-        if (linked := (likeness.amax(-1).cpu() > LINKED) | unlinkable).any():
-            rows += zip(states[linked], tokens_behind(found, request, case.log, public)[linked], strict=True)
-        if sum(len(tokens) for _, tokens in rows) > 2 * public.budget.fitting_tokens:
-            break
-    return [(states, tokens) for states, tokens in rows if (tokens != NO_GUESS).any()]
 
 
 def fit_to_training(case: Case) -> list[Tensor]:

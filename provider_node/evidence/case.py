@@ -34,7 +34,7 @@ class Imitation(NamedTuple):
     tokens: Tensor  # [rows, positions]; NO_GUESS where the encoder added a position
 
 
-@dataclass
+@dataclass(eq=False)
 class Case:
     streams: list[Stream]
     log: Log
