@@ -1,6 +1,8 @@
 """Reading a script. All of it is checked before anything is sent."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -9,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from splitveil.errors import BadInput, explain
-from splitveil.files import read_text
+from splitveil.files import NOT_JSON_LINES, read_text
 from user_node.marks import parse_marks
 from user_node.settings import ConversationSettings
 from user_node.standin.policy import Policy
@@ -17,6 +19,10 @@ from user_node.standin.policy import Policy
 Where = tuple[str | int, ...]
 # Public data sets label their lines with these.
 _BOOKKEEPING = ("id", "question_id", "category", "reference", "task")
+_YAML_SLIPS = {
+    "it is inside a code fence": re.compile(r"^```", re.MULTILINE),
+    "it has a tab or a no-break space where a space belongs": re.compile(r"^ *(- *)?(\w+:)?[\t\xa0]", re.MULTILINE),
+}
 
 
 class Scripted(NamedTuple):
@@ -25,7 +31,8 @@ class Scripted(NamedTuple):
 
 
 class _Choices(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    # A least length has pydantic read each text, and so refuse half of a surrogate pair.
+    model_config = ConfigDict(extra="forbid", str_min_length=0)
 
     scheme: str | None = None
     policy: str | None = None
@@ -39,6 +46,8 @@ class _Choices(BaseModel):
 
 
 class _Message(BaseModel):
+    model_config = ConfigDict(str_min_length=0)
+
     role: Literal["system", "user", "assistant"]
     content: str
 
@@ -67,6 +76,8 @@ def read_script(path: Path, overrides: dict[str, Any]) -> list[Scripted]:
         script = _Script.model_validate(data)
     except ValidationError as error:
         problem = error.errors()[0]
+        if problem["type"] == "string_unicode":
+            raise refusal(problem["loc"], "a text holds half of a surrogate pair") from None
         hint = " (put text that holds a colon in quotes)" * (problem["type"] == "string_type")
         raise refusal(problem["loc"], explain(error) + hint) from None
     scripted = [_resolve(script, index, path, overrides, refusal) for index in range(len(script.conversations))]
@@ -99,49 +110,69 @@ def _resolve(
     system = {(*here, "system"): choices["system"]} if choices.get("system") else {}
     for where, text in (system | turns).items():
         try:
-            if not parse_marks(text).text.encode().strip():
+            if not parse_marks(text).text.strip():
                 raise BadInput("a message is empty")
         except BadInput as error:
             raise refusal(where, str(error)) from None
-        except UnicodeEncodeError:
-            raise refusal(where, "a message holds half of a surrogate pair") from None
     if "policy" in choices and "policy" not in overrides:
         beside = path.parent / choices["policy"]
         choices["policy"] = Policy.load(str(beside) if beside.is_file() else choices["policy"])
-    choices |= {"watch": script.watch + conversation.watch, "index": index}
+    said = "\n".join((system | turns).values())
+    choices |= {"watch": [_as_spelt_in(said, value) for value in script.watch + conversation.watch], "index": index}
     settings = ConversationSettings.model_validate({"name": f"conversation-{index + 1}"} | choices | overrides)
     return Scripted(settings, list(turns.values()))
+
+
+def _as_spelt_in(said: str, value: str) -> str:
+    """An accent can be stored with its letter or apart. Turns are sent as written, so a watched value follows them."""
+    forms = (value, unicodedata.normalize("NFC", value), unicodedata.normalize("NFD", value))
+    return next((form for form in forms if form.strip().casefold() in said.casefold()), value)
 
 
 def _json_lines(path: Path) -> tuple[Any, dict[Where, int]]:
     conversations: list[Any] = []
     lines: dict[Where, int] = {(): 1}
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(dict(pairs)) < len(pairs):
+            raise BadInput(f"{path}, line {number}: a key is given twice")
+        return dict(pairs)
+
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             try:
-                entry = json.loads(line)
-            except json.JSONDecodeError as error:
-                raise BadInput(f"{path}, line {number}: not JSON ({error.msg})") from None
+                # Numbers stay text, or the turn 1.10 would be sent as 1.1.
+                entry = json.loads(line, parse_float=str, parse_int=str, object_pairs_hook=without_repeats)
+            except (json.JSONDecodeError, RecursionError):
+                raise BadInput(f"{path}, line {number}: {NOT_JSON_LINES}") from None
             if isinstance(entry, dict):
-                entry = {key: value for key, value in entry.items() if key not in _BOOKKEEPING}
+                entry = {key: value for key, value in entry.items() if key not in _BOOKKEEPING and value is not None}
             lines["conversations", len(conversations)] = number
             conversations.append(entry)
-    return {"conversations": conversations}, lines
+    return {"conversations": conversations} if conversations else None, lines
 
 
 def _yaml(path: Path) -> tuple[Any, dict[Where, int]]:
     lines: dict[Where, int] = {}
+    text = read_text(path)
 
     def convert(node: yaml.Node, where: Where) -> Any:
         """Scalars stay text, since YAML would read the turn 0123 as 83, and `no` as false."""
         lines[where] = node.start_mark.line + 1
-        if isinstance(node, yaml.ScalarNode) or len(where) > 5:
-            return node.value if isinstance(node.value, str) else None
+        if isinstance(node, yaml.ScalarNode):
+            if _loses_words(node, text):
+                raise BadInput(
+                    f"{path}, line {lines[where]}: YAML would drop words at a ! or #; put the text in quotes"
+                )
+            # JSON writes an emoji as two escapes, and YAML reads them apart.
+            return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        if len(where) > 5:
+            return None
         if isinstance(node, yaml.SequenceNode):
             return [convert(item, (*where, index)) for index, item in enumerate(node.value)]
         entries: dict[str, Any] = {}
         for key, value in node.value:
-            name = str(key.value)
+            name = key.value if isinstance(key, yaml.ScalarNode) else "?"
             if name in entries:
                 raise BadInput(f"{path}, line {key.start_mark.line + 1}: a key is given twice")
             if not value.tag.endswith(":null"):
@@ -149,9 +180,25 @@ def _yaml(path: Path) -> tuple[Any, dict[Where, int]]:
         return entries
 
     try:
-        root = yaml.compose(read_text(path), yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        raise BadInput(f"{path}{place}: not valid YAML ({getattr(error, 'problem', 'a stray character')})") from None
+        root = yaml.compose(text, yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+        raise BadInput(f"{path}{_what_is_wrong(text, error)}") from None
     return root and convert(root, ()), lines
+
+
+def _loses_words(node: yaml.ScalarNode, text: str) -> bool:
+    """Unquoted, `Order #4417 is late` ends in a comment, and `!urgent call me` begins with a tag."""
+    commented = not node.style and re.compile(r" #\w").match(text, node.end_mark.index)
+    return bool(commented) or node.tag.startswith("!")
+
+
+def _what_is_wrong(text: str, error: Exception) -> str:
+    mark = getattr(error, "problem_mark", None)
+    for cause, slip in _YAML_SLIPS.items():
+        # The parser may stumble only on the line after the slip.
+        for found in slip.finditer(text):
+            if mark and (line := text.count("\n", 0, found.start())) in (mark.line - 1, mark.line):
+                return f", line {line + 1}: not valid YAML ({cause})"
+    # The parser quotes an alias or a tag, which here is a word of the user's.
+    problem = re.sub(r" '[^' ]{3,}'$", "", getattr(error, "problem", None) or "a stray character")
+    return f"{f', line {mark.line + 1}' if mark else ''}: not valid YAML ({problem})"

@@ -3,6 +3,7 @@
 import hashlib
 import random
 import re
+import unicodedata
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from splitveil.chat import ChatFormat, Message
 from splitveil.errors import BadInput, explain
-from splitveil.files import read_text
+from splitveil.files import NOT_JSON_LINES, read_text
 
 SHIPPED = Path(__file__).parent / "data" / "corpus.jsonl"
 HELD_OUT_EVERY = 10
@@ -95,15 +96,21 @@ def _parse(line: str, where: str) -> list[Message]:
     try:
         parsed = _Line.model_validate_json(line)
     except ValidationError as error:
-        raise BadInput(f"{where}: {explain(error)}") from None
-    document = [Message(entry.role, entry.content) for entry in parsed.messages] or _as_turns(parsed.text)
+        is_json = error.errors()[0]["type"] != "json_invalid"
+        raise BadInput(f"{where}: {explain(error) if is_json else NOT_JSON_LINES}") from None
+    document = [Message(entry.role, _composed(entry.content)) for entry in parsed.messages] or _as_turns(parsed.text)
     if not any(message.content.strip() for message in document if message.role != "system"):
         raise BadInput(f"{where}: expected `text` or `messages`")
     return document
 
 
+def _composed(text: str) -> str:
+    """macOS may store an accent apart from its letter, which tokenizers read as other tokens."""
+    return unicodedata.normalize("NFC", text)
+
+
 def _as_turns(text: str) -> list[Message]:
-    turns = [""]
+    turns, text = [""], "\n".join(line.rstrip() for line in _composed(text).split("\n"))
     for sentence in re.split(r"(?<=[.!?])(?=\s)|(?=\n)", text.strip()):
         if len(turns[-1]) > TURN_CHARACTERS:
             turns.append("")

@@ -19,7 +19,7 @@ TRAINED_FOR = "splitveil_trained_for"  # in its config
 # Even an empty model takes memory and time for each of its layers and experts, and a config for each of its labels.
 MOST_PARTS, MOST_EXPERTS_IN_ALL, LARGEST_SIZE = 2048, 1 << 16, 1 << 24
 _COUNTS_PARTS = re.compile(r"(num|n)_(\w+_)?(layer|head|expert|label|block|group|codebook)s?|\w+_(layers|experts)")
-_FETCHES_OR_RUNS = re.compile("auto_map|quantization_config|custom_pipelines|_implementation|backbone|^__")
+_FETCHES_OR_RUNS = re.compile("auto_map|quantization_config|custom_pipelines|_implementation|^backbone$|^__")
 
 
 def shared_tensors(stack: Stack, split: int) -> dict[str, Tensor]:
@@ -93,6 +93,8 @@ def _families(config: dict[str, Any]) -> set[str]:
 def _check_sizes(config: dict[str, Any]) -> None:
     numbers = [(key, abs(value)) for key, value in _leaves("", config) if isinstance(value, int)]
     counts = [(key, value) for key, value in numbers if _COUNTS_PARTS.fullmatch(key)]
+    if _families(config) == {"doge"}:  # Its thousands of experts are rows of one table.
+        counts = [(key, value) for key, value in counts if key != "num_experts"]
     layers, experts = (max((n for key, n in counts if word in key), default=1) for word in ("layer", "expert"))
     if (
         any(value > MOST_PARTS for _, value in counts)

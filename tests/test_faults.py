@@ -130,7 +130,7 @@ def test_a_provider_that_is_killed_mid_reply_and_restarted_costs_no_text(provide
     truths = [align(each, streams, tiny.chat) for each in recorded]
     assert [truth.missing_turns for truth in truths] == [0] * 6
     for each, truth in zip(recorded[2:4], truths[2:4], strict=True):
-        assert len(each.digests[0]) == 2 * len(set(each.digests[0]))
+        assert sum(digests.count(each.digests[0][0]) for digests in each.digests.values()) == 2
         assert [passage.message.role for passage in truth.passages] == ["user", "assistant"] * 2
         last = truth.passages[-1]
         assert all(last.stream.returned[placed.position] == placed.token for placed in last.message.tokens)

@@ -33,6 +33,7 @@ class Liar(ProviderServicer):
     def __init__(self, offer, parts):
         self.offer, self.parts = wire.DescribeReply.FromString(offer.SerializeToString()), dict(parts)
         self.extra, self.replies, self.calls = (), [wire.ConverseReply(token=5)], 0
+        self.script = []  # tokens to reply with, in turn
 
     def change(self, part, **entries):
         self.parts[part] = json.dumps(json.loads(self.parts[part]) | entries).encode()
@@ -47,6 +48,8 @@ class Liar(ProviderServicer):
     def Converse(self, requests, context):
         self.calls += 1
         for _ in requests:
+            if self.script:
+                self.replies = [wire.ConverseReply(token=self.script.pop(0))]
             if self.replies is None:
                 context.abort(grpc.StatusCode.UNAVAILABLE, "try again")
             yield from self.replies
@@ -280,6 +283,15 @@ def test_malformed_replies_are_refused_and_the_node_goes_on(liar, meet):
                 ask()
         liar.replies = [wire.ConverseReply(token=5)]
         assert talk(client).reply
+
+
+def test_characters_that_span_tokens_stream_whole(liar, meet, tiny):
+    text = "🦊 鬱 naïve"
+    liar.script = [*tiny.chat.encode(text), *liar.offer.stop_tokens]
+    assert len(liar.script) > len(text)
+    with meet() as client:
+        pieces = list(client.conversation(scheme="plain").stream("Hello"))
+    assert "".join(pieces) == text and len(pieces) > 2
 
 
 def test_a_provider_that_keeps_dropping_the_call_is_given_up_on(liar, meet):

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from splitveil.errors import BadInput
 from user_node.marks import parse_marks
@@ -43,9 +45,40 @@ def test_an_empty_mark_holds_no_secret() -> None:
         "<public><secret>Quillfeather</secret></public>",
         "<secert>Quillfeather</secert>",
         "secret>Quillfeather/secret>",
+        "<publik>Quillfeather</publik>",
+        "[secret]Quillfeather[/secret]",
+        "&lt;secret&gt;Quillfeather&lt;/secret&gt;",
+        "\uff1csecret\uff1eQuillfeather\uff1c/secret\uff1e",
+        "<sec\u200bret>Quillfeather</sec\u200bret>",
     ],
 )
 def test_a_broken_mark_is_refused_without_quoting_the_text(message: str) -> None:
     with pytest.raises(BadInput) as refusal:
         parse_marks(message)
     assert "Quillfeather" not in str(refusal.value)
+
+
+WORDS = st.text(st.characters(exclude_characters="<>\uff1c\uff1e\ufe64\ufe65"), max_size=8)
+SPELLINGS = st.sampled_from([str.lower, str.upper, str.title, " {} ".format])
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "secret", "public"]), WORDS, SPELLINGS), max_size=6))
+def test_any_marked_text_comes_back_with_its_spans(parts) -> None:
+    marked = parse_marks("".join(f"<{case(mark)}>{text}</{mark}>" if mark else text for mark, text, case in parts))
+    assert marked.text == "".join(text for _, text, _ in parts)
+    for name, spans in (("secret", marked.secret), ("public", marked.public)):
+        expected = [text for mark, text, _ in parts if mark == name and text.strip()]
+        assert [marked.text[slice(*span)] for span in spans] == expected
+
+
+LITTER = st.lists(st.sampled_from(["<secret>", "</secret>", "<public>", "</public>", "secret", *"<>/ a"])).map("".join)
+
+
+@given(LITTER, LITTER)
+def test_whatever_surrounds_a_marked_value_it_is_hidden_or_the_message_is_refused(before: str, after: str) -> None:
+    try:
+        secrets = secrets_of(f"{before}<secret>Quillfeather</secret>{after}")
+    except BadInput as refusal:
+        assert "Quillfeather" not in str(refusal)
+    else:
+        assert "Quillfeather" in secrets

@@ -1,9 +1,14 @@
 import json
 
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import settings as examples
+from hypothesis import strategies as st
 
 from orchestration.script import read_script
 from orchestration.terminal import harmless
+from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
 
 
@@ -53,12 +58,123 @@ def test_json_lines_take_turns_or_messages(tmp_path):
         ("max_new_tokens: 0\nconversations:\n- turns: [a]", "line 1: max_new_tokens"),
         ("conversations: &a\n- *a", "line"),
         ("é".encode("latin-1"), "not UTF-8"),
+        ("conversations:\n- turns:\n  - Order #hunter2 is late", "line 3: .*in quotes"),
+        ("conversations:\n- turns:\n  - !hunter2 is my password", "line 3: .*in quotes"),
+        ("conversations:\n- turns:\n  - *hunter2", "line 3: .*alias"),
+        ("```yaml\nconversations:\n- turns: [a]\n```", "line 1: .*code fence"),
+        ("seed:\xa01\nconversations:\n- turns: [a]", "line 1: .*no-break space"),
+        ("conversations:\n\t- turns: [a]", "line 2: .*a tab"),
+        ('conversations:\n- turns: ["hunter2 \\ud83e"]', "line 2: .*surrogate"),
+        ('conversations:\n- turns: ["\\UFFFFFFFF"]', "not valid YAML"),
     ],
 )
 def test_a_malformed_script_is_refused_without_quoting_it(tmp_path, text, cause):
     with pytest.raises(BadInput, match=cause) as refusal:
         read(tmp_path, text)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[\n{"turns": ["hunter2"]}\n]', "line 1: .*one whole object"),
+        ('{"turns": ["a"]}\n{"turns": ["hunter2"], "turns": ["b"]}', "line 2: .*twice"),
+        ("[" * 100_000, "line 1: not JSON"),
+        ("\n", "needs `conversations`"),
+    ],
+    ids=["array", "repeated key", "deep", "empty"],
+)
+def test_malformed_json_lines_are_refused_by_line(tmp_path, text, cause):
+    with pytest.raises(BadInput, match=cause):
+        read(tmp_path, text, "script.jsonl")
+
+
+def test_numbers_and_comments_change_no_turn(tmp_path):
+    line = '{"turns": [1.10, 4417], "seed": 7, "temperature": 0.5, "watch": null}'
+    ((settings, turns),) = read(tmp_path, line, "script.jsonl")
+    assert (turns, settings.seed, settings.temperature) == (["1.10", "4417"], 7, 0.5)
+    assert read(tmp_path, "conversations:\n- turns:\n  - a # note\n  - 'b #1' #note")[0].turns == ["a", "b #1"]
+
+
+def test_a_watched_value_is_found_however_its_accents_are_stored(tmp_path):
+    ((settings, turns),) = read(tmp_path, "conversations:\n- {turns: [Ask Zoe\u0308], watch: [Zo\u00eb]}")
+    assert turns == ["Ask Zoe\u0308"] and settings.watch == ["Zoe\u0308"]
+
+
+AWKWARD = [
+    "0123",
+    "no",
+    "null",
+    "~",
+    "1e3",
+    "2026-01-02",
+    "a: b",
+    "#1",
+    " #x",
+    "- ",
+    "'",
+    '"',
+    "\n",
+    "\r",
+    "🦊",
+    "\x85",
+]
+TURNS = st.lists(st.sampled_from(AWKWARD) | st.text(st.characters(codec="utf-8", exclude_characters="<>")), max_size=3)
+WRITERS = [
+    ("script.yaml", lambda talks: yaml.safe_dump({"conversations": talks})),
+    ("script.json", lambda talks: json.dumps({"conversations": talks}, indent=1)),
+    ("script.JSONL", lambda talks: "\n\n".join(map(json.dumps, talks))),
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("scripts")
+
+
+@given(
+    st.lists(st.lists(TURNS.map("".join).filter(str.strip), min_size=1, max_size=3), min_size=1, max_size=3),
+    st.sampled_from(WRITERS),
+    st.sampled_from(["", "\ufeff"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+@examples(max_examples=50)
+def test_any_turns_come_back_however_the_file_was_saved(folder, talks, writer, opening, ending):
+    name, write = writer
+    text = opening + write([{"turns": turns} for turns in talks]).replace("\n", ending) + ending * 2
+    assert [each.turns for each in read(folder, text, name)] == talks
+
+
+FRAGMENTS = ["conversations:", "turns:", "messages:", "seed:", "\n", "- ", "  ", "&a ", "*a", "? ", "<<: ", "!!binary "]
+
+
+@given(
+    st.sampled_from(["", "conversations:\n- turns:\n  - ", '{"turns": [']),
+    st.lists(st.sampled_from([*FRAGMENTS, *AWKWARD, *"[]{},\\\t\0", "<secret>", "]}"]) | st.text(max_size=3)),
+    st.sampled_from(["script.yaml", "script.jsonl"]),
+)
+def test_any_file_is_read_or_refused_in_one_line(folder, opening, fragments, name):
+    try:
+        scripted = read(folder, opening + "".join(fragments), name)
+    except BadInput as refusal:
+        assert name in str(refusal) and "\n" not in str(refusal)
+    else:
+        assert scripted and all(turn.strip() for each in scripted for turn in each.turns)
+
+
+@pytest.mark.parametrize(
+    ("name", "clean", "untidy"),
+    [
+        ("corpus.txt", "Un café.\nOui.\n\nNon.", "\ufeff\r\nUn cafe\u0301. \r\nOui. \r\n \r\n\r\nNon.\r\n\r\n"),
+        ("corpus.jsonl", '{"text": "Un café."}', '\ufeff\r\n{"id": 1, "text": "Un cafe\\u0301. "} \r\n\r\n'),
+    ],
+)
+def test_a_corpus_as_people_save_it_equals_a_clean_one(tmp_path, name, clean, untidy):
+    def load(text):
+        (tmp_path / name).write_bytes(text.encode())
+        return Corpus.load(tmp_path / name)
+
+    assert load(untidy) == load(clean) and load(untidy).texts("user")[0].startswith("Un café.")
 
 
 def test_control_characters_are_spelt_out_for_the_terminal():

@@ -13,6 +13,7 @@ from provider_node.model import Model
 from provider_node.terms import Terms
 from splitveil.chat import Message
 from splitveil.errors import BadInput
+from splitveil.memory import Memory
 
 TALKS = [["Name a river.", "And a longer one, 🦊 鬱 naïve?"], ["Name a bird.", "Why?"]]
 
@@ -68,6 +69,27 @@ def test_conversations_that_share_batches_reply_as_they_do_alone(client, tiny_fo
     assert [reply for replies in together for reply in replies] == unsplit_replies(tiny_folder, talks, 10)
 
 
+def test_conversations_with_one_system_prompt_and_equal_lengths_keep_apart(client):
+    def opened():
+        return client.conversation(scheme="plain", system="Be brief.", max_new_tokens=6)
+
+    talks, together = [["7", "8"], ["9", "8"]], [opened(), opened()]
+    for turns in zip(*talks, strict=True):
+        for conversation, turn in zip(together, turns, strict=True):
+            conversation.say(turn)
+    alone = [[conversation.say(turn).reply for turn in turns] for turns in talks for conversation in [opened()]]
+    assert [[turn.reply for turn in each.turns] for each in together] == alone and alone[0] != alone[1]
+
+
+def test_a_tied_head_is_said_to_be_shared_and_a_full_sliding_window_rewinds(tmp_path):
+    model, tokens = Model.load(save_model(tmp_path, "gemma3_text"), "cpu"), torch.arange(2, 32)[None]
+    assert model.describe(Terms(1)).head_shared
+    model.stack.encode(tokens.flip(1).where(torch.arange(30) >= 12, tokens), DEPTH, memory := Memory())
+    memory.rewind(12)
+    again = model.stack.encode(tokens[:, 12:], DEPTH, memory)
+    torch.testing.assert_close(again, model.stack.encode(tokens, DEPTH)[:, 12:], atol=1e-4, rtol=1e-4)
+
+
 def test_the_user_holds_only_the_first_layers(client):
     held = {name for name, weight in client.shared.stack.model.named_parameters() if not weight.is_meta}
     assert {name.split(".")[2] for name in held if ".layers." in name} == {"0", "1"}
@@ -105,6 +127,12 @@ def test_messages_far_over_four_mebibytes_travel_both_ways(client, tiny):
     tokens, _ = client.remote.predict(states, 2, 256)
     assert gradient.shape == states.shape
     assert torch.equal(tokens[..., 0], tiny.stack.logits(states, 2).argmax(-1))
+
+
+@pytest.mark.parametrize("top", [85, 86])
+def test_replies_just_under_and_just_over_four_mebibytes_arrive(client, top):
+    tokens, logprobs = client.remote.predict(torch.randn(16, CONTEXT, WIDTH), 2, top)
+    assert (tokens.nbytes + logprobs.nbytes > 4 << 20) == (top == 86)
 
 
 def test_sampling_repeats_under_a_seed_and_only_then(client):
