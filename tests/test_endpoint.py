@@ -12,11 +12,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import splitveil_client
 from orchestration.audit.truth import align
 from orchestration.scratch import scratch_pair
 from provider_node.evidence.streams import read_streams
+from provider_node.server import serving as providing
+from provider_node.terms import Limits, Terms
+from splitveil.certificates import Authority
 from splitveil.chat import Message
+from splitveil.engine import Engine
 from splitveil.errors import Fault
+from splitveil.transport import listen
 from user_node.draws import Draws
 from user_node.endpoint.idle import Idle
 from user_node.endpoint.recall import LEAST_CHARACTERS, Recall
@@ -227,6 +233,21 @@ def test_idle_conversations_are_closed_when_too_many_or_too_old(client):
     with closing(Idle(2, 0.01)) as idle:
         idle.put(b"", conversations[1])
         assert expired.wait(30)
+
+
+def test_idle_conversations_make_way_when_they_fill_the_clients_share(tiny, tmp_path):
+    authority, terms = Authority(tmp_path / "provider" / "tls"), Terms(2, limits=Limits(conversations=1))
+    authority.enrol(tmp_path / "user" / "tls", "user")
+    server, port = listen("127.0.0.1", 0, authority.server())
+    with (
+        closing(Engine()) as engine,
+        providing(server, tiny, terms, tmp_path / "provider", engine),
+        splitveil_client.connect(tmp_path, provider=f"127.0.0.1:{port}", record=False) as client,
+        serving(bind(0), client, SETTINGS, TOKEN) as url,
+        openai.OpenAI(base_url=url, api_key=TOKEN, max_retries=6) as api,
+    ):
+        assert [ask(api, user(text), max_tokens=1).usage.completion_tokens for text in ("One", "Two")] == [1, 1]
+    assert not {"ledger.sqlite", "transcript.jsonl"} & {path.name for path in (tmp_path / "user").iterdir()}
 
 
 def test_what_is_remembered_is_bounded():

@@ -5,6 +5,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
+from splitveil.transport import OverLimit
 from user_node.carrier import Ask, Written
 from user_node.conversation import Conversation, Opener
 from user_node.endpoint.idle import Idle
@@ -29,8 +30,8 @@ class Completions:
     def __init__(self, opener: Opener, settings: ConversationSettings) -> None:
         """`settings` are the node's, for whatever a request does not choose."""
         self.opener, self._settings = opener, settings
-        self._passes_fields = isinstance(opener, Upstream)
-        self._recall, self._idle = Recall(), Idle(*(IDLE_UPSTREAM if self._passes_fields else IDLE_SPLIT))
+        self._is_upstream = isinstance(opener, Upstream)
+        self._recall, self._idle = Recall(), Idle(*(IDLE_UPSTREAM if self._is_upstream else IDLE_SPLIT))
 
     def close(self) -> None:
         self._idle.close()
@@ -38,7 +39,7 @@ class Completions:
     def complete(self, request: ChatRequest, model: str) -> Generator[str | Turn, None, None]:
         """The reply's pieces, and then the whole turn."""
         numbers = request.numbers()
-        if not self._passes_fields and (penalty := next((name for name in PENALTIES if name in numbers), None)):
+        if not self._is_upstream and (penalty := next((name for name in PENALTIES if name in numbers), None)):
             raise unsupported(penalty, " on a split model")
         marks = self._settings.marks if request.splitveil.marks is None else request.splitveil.marks
         messages = request.written(marks)
@@ -53,13 +54,17 @@ class Completions:
                 for piece in pieces:
                     shown += piece
                     yield piece
-            kept = True
+            turn, kept = conversation.turns[-1], True
+        except OverLimit:
+            # What fills this client's share at the provider may be our own idle conversations.
+            if not self._is_upstream:
+                self._idle.clear()
+            raise
         finally:
             # A reply that was cut short is remembered too, for a client that keeps the part that it got.
             if len(conversation.turns) > turns:
                 answered = [*messages, Written("assistant", Marked(shown))]
                 key = self._recall.add(request.user, answered, point._replace(history=conversation.history))
-                turn = conversation.turns[-1]
             if kept:
                 self._idle.put(key, conversation)
             else:

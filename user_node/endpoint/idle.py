@@ -19,8 +19,13 @@ class Idle:
     def close(self) -> None:
         with self._changed:
             self._closed, self._most = True, 0
-            self._trim()
+            self.clear()
             self._changed.notify()
+
+    def clear(self) -> None:
+        with self._changed:
+            while self._waiting:
+                self._waiting.popitem()[1][1].close()
 
     def put(self, key: bytes, conversation: Conversation) -> None:
         with self._changed:

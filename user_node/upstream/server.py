@@ -140,7 +140,8 @@ def _events(texts: Iterator[str]) -> Iterator[str]:
     """Each event's data. A library's reader would keep the raw text from the record."""
     rest = ""
     for text in texts:
-        *lines, rest = _LINE_END.split(rest + text)
+        first, *others = _LINE_END.split(text)
+        *lines, rest = rest + first, *others
         yield from (data for line in lines if line.startswith("data:") and (data := line[5:].strip()))
     if rest.startswith("data:"):
         yield rest[5:].strip()
