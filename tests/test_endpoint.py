@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import splitveil_client
+from orchestration.audit.branches import join_branches
 from orchestration.audit.truth import align
 from orchestration.scratch import scratch_pair
 from provider_node.evidence.streams import read_streams
@@ -110,6 +111,12 @@ def test_a_follow_up_keeps_the_stand_ins_and_the_cache_and_a_branch_the_stand_in
     assert len(log.calls()) == before + 1
     ask(api, opening, reply, user("Call me Okonjo."))
     assert last_turn(client)["sent_prompt"] == f"Call me {stand_in}." and len(log.calls()) == before + 2
+    with closing(Ledger(client.folder / "ledger.sqlite")) as ledger:
+        (joined,) = join_branches(list(ledger)[-2:])
+    streams = {digest: stream for stream in streams_in(log, client) for digest in stream.digests}
+    truth = align(joined, streams, client.shared.chat)
+    assert [(secret.value, len(secret.places)) for secret in truth.secrets] == [("Okonjo", 4)]
+    assert len({passage.stream.call for passage in truth.passages}) == 2 and not truth.missing_turns
 
 
 def test_a_repeated_request_sends_the_same_bytes(api, log):

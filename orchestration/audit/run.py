@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from orchestration.audit.branches import join_branches
 from orchestration.audit.examine import Examination, examine
 from orchestration.audit.exhibits import Exhibit, exhibit
 from orchestration.audit.figures import scheme_figures
@@ -60,7 +61,7 @@ def run_audit(
     audit = assemble(result, budget, attacks if logged else [], plugins)
     if result.unscored:
         audit.figures["notes"].append(
-            f"{len(result.unscored)} conversations are in no ledger here, so no figure or gate covers them."
+            f"No figure or gate covers the conversations that are in no ledger here: {len(result.unscored)}."
         )
     if home.upstream_record.exists():
         add_upstream(audit.figures, audit.exhibits, home.upstream_record, text)
@@ -81,7 +82,7 @@ def _examine_log(
     result: Examination,
 ) -> bool:
     """Whether it holds any conversation."""
-    recorded = read_ledger(home)
+    recorded = join_branches(read_ledger(home))
     with closing(Log(home.log)) as log:
         calls = log.calls()
         used = dict.fromkeys(call.model for call in calls if log.has_conversation(call))

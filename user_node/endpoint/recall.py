@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 import threading
 from collections.abc import MutableMapping, Sequence
 from difflib import SequenceMatcher
@@ -15,6 +16,7 @@ from user_node.draws import Draws
 from user_node.marks import Marked, Span
 
 SECONDS, CHARACTERS, LEAST_CHARACTERS = 24 * 3600, 32 << 20, 4096
+NAME_PREFIX, NAME_BYTES = "openai-", 6
 
 
 class Point(NamedTuple):
@@ -40,8 +42,7 @@ class Recall:
                 if message.role == "assistant" and (point := self._points.get(key)):
                     return key, point
             # Remembered, since a retry with a second draw would show the provider which spans are fake.
-            draws = Draws.fresh()
-            point = self._points.get(keys[-1]) or Point(f"openai-{draws.child('name').randbytes(4).hex()}", draws)
+            point = self._points.get(keys[-1]) or Point(NAME_PREFIX + secrets.token_hex(NAME_BYTES), Draws.fresh())
             self._points[keys[-1]] = point
             return keys[-1], point
 

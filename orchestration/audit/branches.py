@@ -1,0 +1,27 @@
+"""The endpoint's retries and branches, each of which the ledger has as a conversation of its own."""
+
+import re
+from collections.abc import Sequence
+
+from user_node.endpoint.recall import NAME_BYTES, NAME_PREFIX
+from user_node.ledger import Recorded
+
+_ENDPOINT_NAME = re.compile(f"{NAME_PREFIX}[0-9a-f]{{{2 * NAME_BYTES}}}")
+
+
+def join_branches(recorded: Sequence[Recorded]) -> list[Recorded]:
+    """They share their stand-ins, so counting a secret once for each would narrow its interval for nothing."""
+    joined: dict[object, Recorded] = {}
+    for each in recorded:
+        settings = each.entry.settings
+        key = (settings.run, settings.name) if _ENDPOINT_NAME.fullmatch(settings.name) else each.id
+        joined[key] = _continued(joined[key], each) if key in joined else each
+    return list(joined.values())
+
+
+def _continued(first: Recorded, later: Recorded) -> Recorded:
+    turns, entry = 1 + max((message.turn for message in first.messages), default=0), first.entry.model_copy(deep=True)
+    entry.settings.watch = list(dict.fromkeys(entry.settings.watch + later.entry.settings.watch))
+    messages = [message.model_copy(update={"turn": turns + message.turn}) for message in later.messages]
+    digests = {turns + turn: own for turn, own in later.digests.items()}
+    return Recorded(first.id, entry, first.messages + messages, first.digests | digests)
