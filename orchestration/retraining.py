@@ -37,7 +37,7 @@ def retrain(
     progress("Loading the model", 1, 1)
     key = Key.load(checkpoint, str(stack.device)) if checkpoint.exists() else None
     fixed = {"scheme": scheme.name, "model": model.fingerprint, "split": split}
-    recipe, corpus = method.recipe(settings, key and key.recipe, stack.context - 1, **fixed)
+    recipe, corpus = method.recipe(settings, key.recipe if key else None, stack.context - 1, **fixed)
     if key and not (method.continues(key.recipe, recipe) and key.recipe.model_dump(include=set(fixed)) == fixed):
         raise BadInput(f"{checkpoint} was begun with another scheme, model, split or dials; remove it to start anew")
     draws = Draws.fresh() if settings.seed is None else Draws(str(settings.seed).encode())

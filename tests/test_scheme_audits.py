@@ -32,7 +32,7 @@ TALKS = (
 TRAINING = {
     "noise": {"options": {"scale": 1.5}},
     "descent": {"options": {"iterations": 40}},
-    "sgt": {"steps": 60, "length": 128, "options": {"inner": 16}},
+    "sgt": {"steps": 60, "length": 128, "options": {"inner": 16, "utility": 0.1}},
     "tortuga": {"steps": 40, "messages": [[("user", turn) for turn in turns] for turns in TALKS]},
     "rotate": {"steps": 24, "length": 128},
     "parallel": {"steps": 1, "length": 32},

@@ -37,7 +37,7 @@ class Generation:
         self._shared, self._wire = shared, settings.wire
         self.encoder = shared.engine.call(lambda: scheme.start_encoder(shared, key, draws))
         self._finisher = finisher = shared.engine.call(lambda: scheme.start_finisher(shared, key))
-        self._traffic = scheme.start_traffic(remote, self.encoder.layer, finisher and finisher.leave, draws)
+        self._traffic = scheme.start_traffic(remote, self.encoder.layer, finisher.leave if finisher else None, draws)
         self._sampling = Sampling()
         if settings.temperature:
             seed = draws.child("sampling").getrandbits(63)

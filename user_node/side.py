@@ -56,6 +56,7 @@ class SideFinisher(Finisher):
         self._shared, self._key, self._side = shared, key, Side(shared, key, JOINED)
         self._veiled = set(key.tensors["veiled"].nonzero()[:, 0].tolist())
         self._memories, self._prompt = (Memory(), Memory()), Prompt([])
+        self._last = torch.zeros(1, shared.offer.width)  # the provider's latest state
         self.leave = self._side.leave
 
     def feeds_back(self, anything_hidden: bool) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, rms_norm
+from torch.nn.functional import cross_entropy, pad, rms_norm
 
 ITERATIONS = 120
 DECAY = 1e-3
@@ -21,7 +21,7 @@ class StolenHead:
     def fit(cls, states: Tensor, tokens: Tensor, logprobs: Tensor) -> "StolenHead":
         """States [n, width], and the provider's likeliest tokens for each with their log-probabilities, [n, top]."""
         named, places = tokens.unique(return_inverse=True)
-        inputs, wanted = _features(states), logprobs.softmax(-1)
+        inputs = _features(states)
         # Whitened inputs make the search far quicker, and the map is the same.
         spread, axes = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
         whitening = axes / (spread.clamp_min(0) + 1e-3 * spread.mean()).sqrt()
@@ -30,8 +30,7 @@ class StolenHead:
 
         def loss() -> Tensor:
             optimiser.zero_grad()
-            mismatch = -(wanted * (inputs @ weights).log_softmax(-1).gather(-1, places)).sum()
-            total = (mismatch + DECAY * weights.square().sum()) / len(inputs)
+            total = (_mismatch(inputs @ weights, places, logprobs) + DECAY * weights.square().sum()) / len(inputs)
             total.backward()
             return total
 
@@ -40,6 +39,15 @@ class StolenHead:
 
     def pick(self, states: Tensor) -> Tensor:
         return self.tokens[(_features(states) @ self.weights).argmax(-1)]
+
+
+def _mismatch(logits: Tensor, places: Tensor, logprobs: Tensor) -> Tensor:
+    if places.shape[1] == 1:
+        return cross_entropy(logits, places[:, 0], reduction="sum")
+    # Log-probabilities are the logits less a constant, and a token that is not listed lies below the last that is.
+    logits = logits - (logits.gather(-1, places) - logprobs).mean(-1, keepdim=True)
+    wanted = logits.detach().minimum(logprobs[:, -1:]).scatter(-1, places, logprobs)
+    return (logits - wanted).square().sum()
 
 
 def _features(states: Tensor) -> Tensor:

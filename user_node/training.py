@@ -72,7 +72,7 @@ def train(
     key = next((keyring.read(each) for each in (checkpoint, path) if each.exists()), None)
     room = min(offer.context, offer.max_positions)
     fixed = {"scheme": name, "model": offer.model, "split": shared.split, "tail": offer.tail}
-    recipe, corpus = method.recipe(settings, key and key.recipe, room, **fixed)
+    recipe, corpus = method.recipe(settings, key.recipe if key else None, room, **fixed)
     if key and method.continues(key.recipe, recipe) and not (method.for_messages and settings.messages):
         recipe.tail, replaces = key.recipe.tail, False
         if key.done >= recipe.steps and not checkpoint.exists():

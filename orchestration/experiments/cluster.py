@@ -1,6 +1,7 @@
 """Trials on a Ray cluster. Its workers need splitveil installed, and no folder in common with this machine."""
 
 import hashlib
+import logging
 import tempfile
 from collections.abc import Iterator
 from functools import cache
@@ -22,7 +23,7 @@ class Cluster:
             raise BadInput("--ray needs the optional extra: pip install 'splitveil[ray]'") from None
         self._ray: Any = ray
         try:
-            ray.init(address, log_to_driver=False, logging_level="ERROR")
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise Fault(f"cannot reach a Ray cluster at {address}: {first_line(error)}") from None
 

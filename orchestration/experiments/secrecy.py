@@ -72,7 +72,7 @@ def adversarial(sweep: Sweep) -> list[Table]:
 
 
 def tortuga(sweep: Sweep) -> list[Table]:
-    variants = {"overfitted": (False, 0.12), "and true elsewhere": (True, "hidden")}
+    variants: dict[str, tuple[bool, Cell]] = {"overfitted": (False, 0.12), "and true elsewhere": (True, "hidden")}
     common: dict[str, Any] = {"scheme": "tortuga", "conversations": 4, "length": 256, "whole_imitations": True}
     common |= {"imitations": 10, "imitation_tokens": 1024}
     results = sweep.run([Trial(dials={"true_elsewhere": true}, **common) for true, _ in variants.values()])

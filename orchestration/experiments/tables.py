@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -23,7 +23,7 @@ Cell = float | str | None
 @dataclass
 class Table:
     title: str
-    rows: dict[str, Sequence[Cell]]
+    rows: Mapping[str, Sequence[Cell]]
     columns: Sequence[str] = (*THREE_WAYS, "our best attack", "blind", "loss above plain")
     in_nats: bool = False  # else its numbers are shares
     note: str = ""

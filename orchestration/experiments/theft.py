@@ -29,8 +29,8 @@ def steal_head(
             raise BadInput(f"{source} has its head tied to its embeddings, so sharing those has given it away already")
         for text, count in ((own, queries), (held_out, JUDGED_ON)):
             rows = text.rows(shared.chat, -(-count // ROW), ROW, random.Random(0))
-            states = [shared.stack.encode(part, shared.split).cpu() for part in rows.split(16)]
-            parts = [(each, *client.remote.predict(each, shared.split, shared.offer.max_top)) for each in states]
+            batches = [shared.stack.encode(part, shared.split).cpu() for part in rows.split(16)]
+            parts = [(each, *client.remote.predict(each, shared.split, shared.offer.max_top)) for each in batches]
             answers.append([torch.cat(column).flatten(0, 1)[:count] for column in zip(*parts, strict=True)])
     (states, tokens, logprobs), (judged, true, _) = answers
     order = torch.randperm(queries, generator=torch.Generator().manual_seed(0))

@@ -138,7 +138,12 @@ def _talk(client: Client, trial: Trial, policy: Policy, prompts: Sequence[str], 
     """All at once, token by token in a seeded order."""
     order = random.Random(seed)
     with ExitStack() as stack:
-        choices = {"scheme": trial.scheme, "policy": policy, "max_new_tokens": trial.reply_tokens, "seed": seed}
+        choices: dict[str, Any] = {
+            "scheme": trial.scheme,
+            "policy": policy,
+            "max_new_tokens": trial.reply_tokens,
+            "seed": seed,
+        }
         replies = [
             stack.enter_context(client.conversation(index=index, name=str(index), **choices)).stream(prompt)
             for index, prompt in enumerate(prompts)

@@ -24,7 +24,7 @@ RIDGES = (1e-3, 3e-2, 0.3, 3.0)
 
 
 def _is_embedding(public: Public, states: Tensor, tokens: Tensor) -> Tensor:
-    return ((states - public.embedded[tokens]).norm(dim=-1) < 1e-2 * states.norm(dim=-1)).cpu()
+    return torch.lt((states - public.embedded[tokens]).norm(dim=-1), 1e-2 * states.norm(dim=-1)).cpu()
 
 
 class _Channel(NamedTuple):

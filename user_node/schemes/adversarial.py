@@ -33,6 +33,8 @@ class AdversarialTrainer(ModelTrainer):
         batch: int = Field(default=2, ge=1)
         weight: float = Field(default=0.8, ge=0)  # of the inverter's loss
 
+    options: Options
+
     @classmethod
     def draw(cls, stack: Stack, recipe: Recipe, draws: Draws) -> dict[str, Tensor]:
         rival = torch.zeros(stack.width + 1, stack.embeddings.shape[1], device=stack.device)

@@ -86,7 +86,7 @@ class BlurTrainer(Distiller):
         return {name: weight for name, weight in super().parameters().items() if "." in name}
 
     def sent_states(self, prompt: Prompt, draws: Draws) -> tuple[Tensor, int]:
-        with closing(Blurred(self.shared, self.key, draws.child(draws.random()))) as encoder:
+        with closing(Blurred(self.shared, self.key, draws.child(draws.getrandbits(64)))) as encoder:
             encoder.open_turn(prompt)
             return encoder.encode(prompt.tokens, 0).to(self.shared.device), 0
 

@@ -30,7 +30,7 @@ class NoisyEmbeddings(Encoder):
     def __init__(self, shared: Shared, key: Key, draws: Draws) -> None:
         super().__init__(shared, layer=0)
         self._draws, self._noise = draws, getattr(noises, key.recipe.options["kind"])
-        self._scale = key.recipe.options["scale"] * shared.embedding_spread
+        self._scale = float(key.recipe.options["scale"]) * shared.embedding_spread
 
     def encode(self, tokens: Sequence[int], kept: int) -> Tensor:
         states = super().encode(tokens, kept)

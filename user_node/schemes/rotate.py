@@ -34,6 +34,8 @@ class RotateTrainer(FoolingTrainer):
         encoders: int = Field(default=2, ge=2)
         anchor: float = Field(default=3, ge=0)
 
+    options: Options
+
     @classmethod
     def draw(cls, shared: Shared, order: Order) -> dict[str, Tensor]:
         tensors: dict[str, Tensor] = {}

@@ -36,6 +36,8 @@ class TagTrainer(FoolingTrainer):
         local_steps: int | None = Field(default=None, ge=0)  # before next tokens are trained for
         samples: int | None = Field(default=None, ge=1)  # train for the next tokens of only so many batches
 
+    options: Options
+
     @classmethod
     def added_positions(cls, options: Options) -> int:
         return options.tag

@@ -38,6 +38,8 @@ class TortugaTrainer(FoolingTrainer):
         true_elsewhere: bool = True
         anchor: float = Field(default=1, ge=0)
 
+    options: Options
+
     @classmethod
     def draw(cls, shared: Shared, order: Order) -> dict[str, Tensor]:
         if not order.messages:
