@@ -1,6 +1,5 @@
 """The `splitveil` command."""
 
-import ctypes
 import io
 import os
 import signal
@@ -9,6 +8,8 @@ from typing import NoReturn
 
 from pydantic import ValidationError
 from typer import Typer
+
+from splitveil.heap import keep_scratch
 
 _QUIET_LIBRARIES = {
     # The nodes take turns on the same cores, so one that is idle must not spin while the other works.
@@ -20,8 +21,6 @@ _QUIET_LIBRARIES = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_VERBOSITY": "error",
 }
-# glibc's trim threshold, top pad and mmap threshold. By default each layer faults its scratch pages in anew.
-_KEEP_FREED_MEMORY = {-1: 128 << 20, -2: 64 << 20, -3: 32 << 20}
 
 
 def build() -> Typer:
@@ -57,9 +56,7 @@ def build() -> Typer:
 def main() -> None:
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
-    if sys.platform == "linux":
-        for setting in _KEEP_FREED_MEMORY.items():
-            ctypes.CDLL(None).mallopt(*setting)
+    keep_scratch()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
