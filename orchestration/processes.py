@@ -87,6 +87,8 @@ def _refuse_contradictions(home: Home, options: NodeOptions) -> None:
         found = getattr(record.options, name)
         if name == "device":
             wanted = found if wanted in ("auto", "spread") else wanted.partition(":")[0]
+        if isinstance(wanted, list) and found is not None:
+            wanted, found = (" and ".join(sorted(each)) or "nothing" for each in (wanted, found))
         if found not in (None, wanted) and not (name == "model" and record is user and Path(wanted).name == found):
             raise BadInput(f"the nodes are running with --{name} {found}, not {wanted}; run `splitveil down` first")
     if user and (missing := set(options.plugins) - set(user.options.plugins)):

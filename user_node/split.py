@@ -66,7 +66,7 @@ class SplitCarrier(Carrier):
         room, start = min(self._ask.max_tokens or left, left), len(self._prompt.tokens)
         decoder, size = DecodeStream(skip_special_tokens=True), 0
         outcome.prompt_tokens, outcome.reply_tokens = start, 0
-        for token in islice(generation.tokens(self._note), room):
+        for token in islice(generation.tokens(partial(self._note, self._turn)), room):
             piece = decoder.step(chat.backend, token) or ""
             placed.append(Placed(generation.place(start + len(placed)), token, size, size + len(piece)))
             size, outcome.reply_tokens = size + len(piece), len(placed)
@@ -105,9 +105,9 @@ class SplitCarrier(Carrier):
                 f"the conversation would have {count} tokens, past {self._limit_name}; this turn was not sent"
             )
 
-    def _note(self, start: int, tokens: list[int], digest: bytes) -> None:
+    def _note(self, turn: int, start: int, tokens: list[int], digest: bytes) -> None:
         if self._ledger:
-            self._ledger.add_request(self._id, self._turn, start, tokens, digest)
+            self._ledger.add_request(self._id, turn, start, tokens, digest)
 
     def _record(self, ledger: Ledger, history: Sequence[Spoken], rendering: Rendering) -> None:
         if not self._id:
