@@ -1,6 +1,6 @@
 """Next-token loss under a scheme beside plain, on the tokens that no text step swapped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
@@ -47,9 +47,9 @@ def compare_loss(
     client: Client,
     model: Model,
     progress: Progress,
-    hidden_too: bool = False,
+    counts: Callable[[Spot, Prediction], bool] = lambda _, prediction: not prediction.swapped,
 ) -> dict[str, Any]:
-    """With `hidden_too`, a finisher is also scored on the tokens that its text step hid."""
+    """`counts` picks the tokens that are scored. A finisher also predicts those that its text step swapped."""
     bounded = key is not None and scheme.trainer is not None and scheme.trainer.bounded
     limit = key.recipe.length if key and bounded else model.stack.context
     length = limit if bounded else PIECE_TOKENS
@@ -58,7 +58,7 @@ def compare_loss(
     for number, piece in enumerate(tracked(pieces, f"Measuring {scheme.name} beside plain", progress)):
         plain, draws = _predict_plain(tuple(piece), client, model), conversation_draws(client.folder, 0, number)
         own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, draws, client, model, limit)
-        pairs = [(own[at], plain[at]) for at in plain if at in own and (hidden_too or not own[at].swapped)]
+        pairs = [(own[at], plain[at]) for at in plain if at in own and counts(at, own[at])]
         if pairs:
             rows.append(np.sum([(a.loss, b.loss, a.expected == b.expected, 1, a.local_loss) for a, b in pairs], axis=0))
     if not rows:

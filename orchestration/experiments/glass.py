@@ -22,10 +22,10 @@ def sgt(sweep: Sweep) -> list[Table]:
     note = (
         "The paper's attacker is the nearest neighbour, whose failures are NN-FR. Its 93% costs 2 points of accuracy."
     )
-    searches = {label: three_ways(None, results[1], attack) for label, attack in SEARCHES.items()}
+    searches = {label: three_ways(None, results[-1], attack) for label, attack in SEARCHES.items()}
     return [
         Table("Prompt tokens that the attack fails to read", rows, columns, note=note),
-        Table("Searches against Stained Glass, at utility weight 2", searches),
+        Table(f"Searches against Stained Glass, at utility weight {UTILITY_WEIGHTS[-1]:g}", searches),
     ]
 
 

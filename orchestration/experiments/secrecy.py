@@ -45,7 +45,9 @@ def descent(sweep: Sweep) -> list[Table]:
 
 
 def mixed(sweep: Sweep) -> list[Table]:
-    (result,) = sweep.run([Trial(scheme="mixed", whole_imitations=True, imitation_tokens=16_000)])
+    # On a small model the encoders have to start far apart to end up unlike.
+    size: dict[str, Any] = {"steps": 1200, "dials": {"apart": 6}} if sweep.size == "quick" else {}
+    (result,) = sweep.run([Trial(scheme="mixed", whole_imitations=True, imitation_tokens=16_000, **size)])
     rows = {
         "one encoder's inverter": three_ways(None, result, "inverter"),
         "an inverter for the mix": three_ways(BROKEN, result, "imitation-single"),
@@ -65,7 +67,7 @@ def rotate(sweep: Sweep) -> list[Table]:
 
 
 def adversarial(sweep: Sweep) -> list[Table]:
-    (result,) = sweep.run([Trial(scheme="adversarial")])
+    (result,) = sweep.run([Trial(scheme="adversarial", steps=1600 if sweep.size == "quick" else None)])
     frozen = three_ways(BROKEN, result, "transformer")
     rows = {"its rival in training": ["fooled", *result["own"].values(), *frozen[2:]], "once frozen": frozen}
     return [Table("A model trained against an inverter", rows)]

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -89,11 +89,17 @@ def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = 
         training.messages = [[("user", prompt)] for prompt in prompts]
         key = client.train(scheme.name, training, progress) if scheme.trainer else None
         _talk(client, trial, policy, prompts, setting.seed)
-        documents = [[Message("user", prompt)] for prompt in prompts] if key and "digests" in key.tensors else None
-        documents = documents or [
-            _marked(each, trial.marked) for each in corpus.split()[1].documents[: trial.judged_on]
-        ]
-        quality = compare_loss(documents, scheme, policy, key, client, model, progress, hidden_too=trial.marked > 0)
+        documents = [_marked(each, trial.marked) for each in corpus.split()[1].documents[: trial.judged_on]]
+        measure = partial(
+            compare_loss, scheme=scheme, policy=policy, key=key, client=client, model=model, progress=progress
+        )
+        if scheme.trainer and scheme.trainer.for_messages:
+            # It has learnt its own messages by heart, so it is judged on held-out text in the place of their replies.
+            replies = reversed(corpus.split()[1].texts("assistant"))
+            documents = [[Message("user", a), Message("assistant", b)] for a, b in zip(prompts, replies, strict=False)]
+            quality = measure(documents, counts=lambda spot, _: spot[0] > 0)
+        else:
+            quality = measure(documents, counts=lambda *_: True) if trial.marked else measure(documents)
         if scheme.model_trainer:
             # What the user pays is the gap to the model that there was before.
             with scratch_pair(original, split) as before:

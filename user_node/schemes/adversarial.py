@@ -22,7 +22,7 @@ from user_node.needs import trained_for
 from user_node.scheme import Scheme
 
 NEGATIVES = 2048
-SHARPNESS = 20.0
+SHARPNESS = 8.0  # any sharper, an inverter that reads all leaves the model no gradient
 HEAD_START_TOKENS = 6000
 
 

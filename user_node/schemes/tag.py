@@ -56,8 +56,10 @@ class TagTrainer(FoolingTrainer):
     def loss(self, step: int, draws: Draws) -> Tensor:
         recipe, options, split = self.key.recipe, self.options, self.shared.split
         local = step < (min(LOCAL_STEPS, recipe.steps // 2) if options.local_steps is None else options.local_steps)
-        few = options.samples and not local
-        rows = self.rows(self.key.draws().child("sample", step % options.samples) if few else draws)
+        if options.samples and not local:
+            rows = self.rows(self.key.draws().child("sample", step % options.samples))
+        else:
+            rows = self.rows(draws)
         tokens, tag = rows[:, :-1], self.key.tensors["tag"].cpu().expand(len(rows), -1)
         states = self.private.encode(torch.cat([tag, tokens], dim=1), split)
         loss = self.fooling(states[:, options.tag :], tokens, self.key.tensors["target"])
