@@ -62,7 +62,7 @@ class Distiller(Trainer):
         return RATES.get(name.rpartition(".")[2], self.learning_rate)
 
     def in_place_of(self, span: list[int], draws: Draws) -> list[int]:
-        return self.shared.chat.encode(" " + MASK)[-1:]
+        return self.shared.chat.encode(" " + MASK)
 
     def sent_states(self, prompt: Prompt, draws: Draws) -> tuple[Tensor, int]:
         """The states that go to the provider, and their layer."""
@@ -106,7 +106,9 @@ class Distiller(Trainer):
                 at += 1
                 continue
             span = row[at : at + draws.randint(1, LONGEST_SPAN)] if at < end else row[at:]
-            tokens += self.in_place_of(span, draws)
+            for token in self.in_place_of(span, draws):
+                hidden[len(tokens)] = []
+                tokens.append(token)
             hidden[len(tokens) - 1], at = span, at + len(span)
         return Prompt(tokens, hidden, withheld=[len(tokens) - 1] * (end < len(row)))
 

@@ -8,7 +8,7 @@ from splitveil.chat import ChatFormat, Message, Rendering
 from user_node.marks import Span
 from user_node.text import Outgoing, Swap
 
-MASK = "X"  # one token in every vocabulary, with or without a space before it
+MASK = "X"  # one token in every vocabulary
 
 
 class Placed(NamedTuple):
@@ -45,8 +45,9 @@ def render(history: Sequence[Said], chat: ChatFormat) -> tuple[Prompt, Rendering
     messages = [Message(said.role, said.outgoing.text) for said in history]
     rendering, hidden = chat.render(messages), dict[int, list[int]]()
     for number, (_, real, outgoing) in enumerate(history):
-        for group, span in grouped(placed_in(rendering, number), outgoing.swaps) if outgoing.swaps else ():
-            if any(_overlap(swap.sent, group[0].start, group[-1].end) for swap in outgoing.swaps):
+        swaps = [_with_its_space(swap, outgoing.text) for swap in outgoing.swaps]
+        for group, span in grouped(placed_in(rendering, number), swaps) if swaps else ():
+            if any(_overlap(swap.sent, group[0].start, group[-1].end) for swap in swaps):
                 hidden |= {each.position: [] for each in group}
                 hidden[group[-1].position] = chat.encode(real[span.start : span.end])
     withheld = {at for at in hidden if (place := rendering.places[at]) and history[place.message].role == "assistant"}
@@ -82,6 +83,13 @@ def real_offset(offset: int, swaps: Sequence[Swap], side: int) -> int:
             return swap.real[side]
         shift = swap.real.end - swap.sent.end
     return offset + shift
+
+
+def _with_its_space(swap: Swap, sent: str) -> Swap:
+    """The real value is to be tokenized as it would be in the real text, where a word takes the space before it."""
+    if not sent.endswith(" ", 0, swap.sent.start):
+        return swap
+    return Swap(swap.kind, *(Span(span.start - 1, span.end) for span in (swap.real, swap.sent)))
 
 
 def _overlap(span: Span, start: int, end: int) -> bool:

@@ -151,8 +151,11 @@ def _spots(
         if place is None or tokens != prompt.hidden.get(at, tokens):
             spots += [None] * len(tokens)
             continue
-        said = history[place.message]
-        start, end = (real_offset(edge, said.outgoing.swaps, side) for side, edge in enumerate(place[1:]))
+        said, first = history[place.message], at
+        while prompt.hidden.get(first - 1) == [] and at in prompt.hidden:
+            first -= 1
+        edges = (rendering.places[first] or place).start, place.end
+        start, end = (real_offset(edge, said.outgoing.swaps, side) for side, edge in enumerate(edges))
         offsets = [offset for offset, _ in chat.offsets(said.real[start:end])] if at in prompt.hidden else [0]
         offsets += [-1] * len(tokens)
         spots += [(place.message, start + offset, token) for offset, token in zip(offsets, tokens, strict=False)]

@@ -124,10 +124,15 @@ def tag(sweep: Sweep) -> list[Table]:
 
 def redact(sweep: Sweep) -> list[Table]:
     """The paper scores every token, and shows the provider the true text so far wherever it is not redacted."""
-    results = sweep.run([Trial(scheme="redact", dials={"feed": True}, marked=share) for share in REDACTED_LOSSES])
+    size: dict[str, Any] = {"split": 1, "steps": 300} if sweep.size == "quick" else {}
+    results = sweep.run([Trial(scheme="redact", dials={"feed": True}, marked=each, **size) for each in REDACTED_LOSSES])
     rows: dict[str, list[Cell]] = {}
     for (share, paper), result in zip(REDACTED_LOSSES.items(), results, strict=True):
         quality, read = result["quality"], f"{result['prompt_tokens']['recovered']:.1%}"
-        rows[f"{share:.0%} of words redacted"] = [paper, quality["loss"], quality["local_loss"], read]
-    columns = "the paper", "ours", "ours, with no provider", "read by our best attack"
+        rows[f"{share:.0%} of words redacted"] = [
+            paper,
+            *(quality[name] for name in ("loss", "local_loss", "plain_loss")),
+            read,
+        ]
+    columns = "the paper", "ours", "ours, with no provider", "plain", "read by our best attack"
     return [Table("Loss against the share redacted, in nats", rows, columns, in_nats=True)]
