@@ -117,7 +117,7 @@ def test_stained_glass_sends_each_turn_afresh_and_noises_the_reply(client, log):
 
 
 def test_descent_finds_an_input_that_gives_the_real_states_and_is_no_embedding(client):
-    tokens, stack = client.shared.chat.encode(TEXT), client.shared.stack
+    tokens, stack = client.shared.chat.render([Message("user", TEXT)]).tokens, client.shared.stack
     encoder, found = encoded(client, "descent", train(client, "descent", iterations=60), tokens)
     assert encoder.mismatch[-1] < encoder.mismatch[0] / 10
     behind, real = stack.advance(found[None], 0, 1), stack.encode(torch.tensor([tokens]), 1)

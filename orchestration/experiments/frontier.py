@@ -32,6 +32,7 @@ SCHEMES = {
     "redact": "",
     "blur": "",
 }
+SMALLER = {"tortuga": {"conversations": 4}, "descent": {"conversations": 6, "reply_tokens": 4, "imitation_tokens": 256}}
 # Each hides the whole conversation but for the `clear` commonest tokens, and feeds replies back the same way.
 DESIGNS: dict[str, dict[str, Any]] = {
     "4 bits": {"clear": 0, "bits": 4, "width": 16},
@@ -48,7 +49,7 @@ def designs(sweep: Sweep) -> list[Table]:
 
 
 def frontier(sweep: Sweep) -> list[Table]:
-    trials = [_trial(sweep, scheme, conversations=4 if scheme == "tortuga" else 12, detect=True) for scheme in SCHEMES]
+    trials = [_trial(sweep, scheme, detect=True, **SMALLER.get(scheme, {})) for scheme in SCHEMES]
     results = dict(zip(SCHEMES, sweep.run(trials, PRETRAINED[sweep.size]), strict=True))
     tried, rows = _run_designs(sweep), dict[str, list[Cell]]()
     for scheme, result in results.items():

@@ -36,7 +36,7 @@ def plain(sweep: Sweep) -> list[Table]:
 
 
 def descent(sweep: Sweep) -> list[Table]:
-    (result,) = sweep.run([Trial(scheme="descent", conversations=8)])
+    (result,) = sweep.run([Trial(scheme="descent", conversations=8, imitation_tokens=1000)])
     rows = {
         "nearest token": three_ways("unreadable", result, "nearest"),
         "an inverter behind the shared layers": three_ways(BROKEN, result, "transformer-deep"),

@@ -1,6 +1,8 @@
 """Embeddings found by gradient descent from a random start, so that the shared layers give what the real text gives.
 
 A prompt's positions are found together. Each reply token is then found alone, behind those already sent.
+Two things are not in the paper, and without them the search stalls on pretrained models: position 0 is a public token,
+sent as it is, and the first half of the iterations aim at the first layer's states.
 """
 
 from collections.abc import Sequence
@@ -20,7 +22,7 @@ from user_node.scheme import Scheme
 from user_node.shared import Shared
 from user_node.training import Trainer
 
-START_SPREADS, RATE_SPREADS = 1.0, 0.8
+RATE, DECAY = 0.5, 0.04  # in units of the embeddings' spread
 
 
 class DescentDial(Trainer):
@@ -30,41 +32,49 @@ class DescentDial(Trainer):
     full = {"iterations": 500}  # noqa: RUF012
 
     class Options(learning.Options):
-        iterations: int = Field(default=30, ge=1)
+        iterations: int = Field(default=60, ge=1)
 
 
 class FoundInput(Encoder):
     causal = False
 
     def __init__(self, shared: Shared, key: Key, draws: Draws) -> None:
-        super().__init__(shared)
+        prefix = [] if shared.chat.template[0] else shared.offer.stop_tokens[:1] or [0]
+        super().__init__(shared, layer=0, prefix=prefix)
         self._draws, self._iterations = draws, key.recipe.options["iterations"]
-        self._true, self._found = Encoder(shared), Memory()
-        self.layer = 0
+        self._true = [Encoder(shared, layer, prefix=prefix) for layer in (1, shared.split)]
+        self._found = Memory()
         self.mismatch: list[float] = []  # at each iteration of the last search
 
     def close(self) -> None:
-        self._true.close()
+        for encoder in self._true:
+            encoder.close()
 
     def encode(self, tokens: Sequence[int], kept: int) -> Tensor:
-        wanted, shared = self._true.encode(tokens, kept), self.shared
+        shared, wanted = self.shared, [encoder.encode(tokens, kept) for encoder in self._true]
+        public = super().encode(tokens, 0)[: 0 if kept else 1]
         start = [noises.gaussian(draws, shared.offer.width) for draws in noises.per_token(self._draws, tokens, kept)]
-        self._found.rewind(kept)
-        return shared.engine.call(lambda: self._search(torch.stack(start).to(shared.device), wanted.to(shared.device)))
+        start = start[len(start) + len(public) - len(wanted[0]) :]
+        self._found.rewind(self.position(kept) if kept else 0)
+        return shared.engine.call(lambda: self._search(public, torch.stack(start), wanted))
 
-    def _search(self, start: Tensor, wanted: Tensor) -> Tensor:
-        stack, split, spread = self.shared.stack, self.shared.split, self.shared.embedding_spread
-        found = (START_SPREADS * spread * start[None]).requires_grad_()
-        optimiser, self.mismatch = torch.optim.Adam([found], betas=(0.7, 0.95)), []
+    def _search(self, public: Tensor, start: Tensor, wanted: list[Tensor]) -> Tensor:
+        stack, spread = self.shared.stack, self.shared.embedding_spread
+        found, self.mismatch = start.requires_grad_(), []
+        optimiser = torch.optim.AdamW([found], betas=(0.8, 0.95), weight_decay=DECAY)
         for iteration in range(self._iterations):
-            optimiser.param_groups[0]["lr"] = RATE_SPREADS * spread * (1 - iteration / self._iterations)
-            loss = distance(stack.advance(found, 0, split, self._found.borrow())[0], wanted)
+            late = iteration >= self._iterations // 2
+            inputs = torch.cat([public, spread * found])[None]
+            given = stack.advance(inputs, 0, self.shared.split if late else 1, self._found.borrow())[0]
+            loss = distance(given, wanted[late].to(given))
+            optimiser.param_groups[0]["lr"] = RATE * (1 - iteration / self._iterations)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
             self.mismatch.append(loss.item())
-        stack.advance(found.detach(), 0, split, self._found)
-        return found.detach()[0].to("cpu", stack.dtype)
+        sent = torch.cat([public, spread * found.detach()]).to(stack.dtype)
+        stack.advance(sent[None], 0, self.shared.split, self._found)
+        return sent
 
 
 DESCENT = Scheme("descent", encoder=FoundInput, trainer=DescentDial, needs=(first_layers,))
