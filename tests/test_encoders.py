@@ -101,7 +101,9 @@ def test_stained_glass_lowers_its_hiding_losses_and_beats_the_nearest_neighbour(
         losses = {name: float(loss) for name, loss in trainer.losses(Draws(b"fixed")).items()}
         return losses, nearest_read(client, encoded(client, "sgt", key, tokens)[1], tokens)
 
-    (before, read_before), (after, read_after) = (measure(train(client, "sgt", steps, inner=16)) for steps in (1, 200))
+    (before, read_before), (after, read_after) = (
+        measure(train(client, "sgt", steps, inner=16, utility=0.5)) for steps in (1, 200)
+    )
     assert set(after) == {"utility", "cosine", "norm", "information"} and len(requests(log, "Gradient")) >= 200
     assert after["cosine"] < before["cosine"] / 2 and after["information"] < before["information"] / 2
     assert read_before > 0.9 and read_after < 0.2

@@ -24,7 +24,7 @@ from user_node.marks import parse_marks
 from user_node.prompt import Prompt, Said, real_offset, render
 from user_node.scheme import Scheme
 from user_node.standin.policy import Policy
-from user_node.text import TextStep
+from user_node.text import Outgoing, TextStep
 
 PIECE_TOKENS, LONGEST_PIECE = 256, 1024
 
@@ -136,6 +136,8 @@ def _as_sent(messages: Sequence[Message], step: TextStep, finisher: Finisher | N
         marked = parse_marks(content)
         if role == "assistant" and finisher and not finisher.feeds_back(any(said.outgoing.swaps for said in history)):
             history.append(Said.withheld(marked.text))
+        elif role == "assistant" and finisher and not marked.secret:
+            history.append(Said(role, marked.text, Outgoing(marked.text)))  # It is fed back as it was picked.
         else:
             history.append(Said(role, marked.text, step.hide(marked)))
     return history

@@ -42,6 +42,7 @@ DESIGNS: dict[str, dict[str, Any]] = {
     "64 tokens clear": {"clear": 64, "bits": 1, "width": 16},
     "8 bits, side of 1": {"clear": 0, "bits": 8, "width": 16, "side": 1},
 }
+OPEN_REPLIES = "prompt masked, replies fed back"
 
 
 def designs(sweep: Sweep) -> list[Table]:
@@ -73,7 +74,8 @@ def _trial(sweep: Sweep, scheme: str, **fields: Any) -> Trial:
 
 def _run_designs(sweep: Sweep) -> dict[str, Result]:
     trials = [_trial(sweep, "blur", dials=dials | {"feed": True}, imitation_tokens=4000) for dials in DESIGNS.values()]
-    return dict(zip(DESIGNS, sweep.run(trials, PRETRAINED[sweep.size]), strict=True))
+    trials.append(_trial(sweep, "redact", dials={"feed": True}, whole=True))
+    return dict(zip([*DESIGNS, OPEN_REPLIES], sweep.run(trials, PRETRAINED[sweep.size]), strict=True))
 
 
 def _designs_table(results: dict[str, Result]) -> Table:
@@ -81,23 +83,21 @@ def _designs_table(results: dict[str, Result]) -> Table:
     for label, result in results.items():
         best, quality = result["prompt_tokens"], result["quality"]
         losses = [f"{quality[name]:.2f}" for name in ("loss", "local_loss", "plain_loss")]
-        rows[label] = [quality["gain_kept"], best["recovered"], best["blind"], best["attack"], *losses]
-    columns = (
-        "of the provider's gain kept",
-        "read by our best",
-        "blind",
-        "our best attack",
-        "loss",
-        "local only",
-        "plain",
-    )
+        rows[label] = [
+            quality["gain_kept"],
+            best["recovered"],
+            best["blind"],
+            result["reply_tokens"]["recovered"],
+            *losses,
+        ]
+    columns = "of the gain kept", "prompts read", "blind", "replies read", "loss", "local only", "plain"
     note = f"The goal is to keep {GOAL_GAIN:.0%} of the gain while under {GOAL_READ:.0%} is read."
-    return Table("Hiding a whole message with blur", rows, columns, note=note)
+    return Table("Hiding a whole message", rows, columns, note=note)
 
 
 def _picture(schemes: dict[str, Result], tried: dict[str, Result], about: str) -> bytes:
     def point(result: Result) -> tuple[float, float]:
-        return result["quality"]["loss_gap"], result["prompt_tokens"]["recovered"]
+        return result["quality"]["loss_gap"], max(result["prompt_tokens"][name] for name in ("recovered", "blind"))
 
     figure, control = Figure((9, 4.8), layout="constrained"), schemes["parallel"]["quality"]
     axes, local = figure.subplots(), control["local_loss"] - control["plain_loss"]
@@ -107,7 +107,9 @@ def _picture(schemes: dict[str, Result], tried: dict[str, Result], about: str) -
     axes.plot(local, schemes["plain"]["prompt_tokens"]["blind"], "ks", markersize=9, label="local only (a blind guess)")
     for number, (name, result) in enumerate(list(schemes.items())[1:]):
         axes.plot(*point(result), "o^Dv"[number % 4], color=f"C{number}", markersize=7, alpha=0.85, label=name)
-    axes.plot(*zip(*map(point, tried.values()), strict=True), "x", color="0.35", label="blur, on whole messages")
+    blurred = [point(tried[label]) for label in DESIGNS]
+    axes.plot(*zip(*blurred, strict=True), "x", color="0.35", label="blur, on whole messages")
+    axes.plot(*point(tried[OPEN_REPLIES]), "+", color="0.35", markersize=9, label=OPEN_REPLIES)
     axes.set(xlabel="Next-token loss above plain, in nats", ylabel="Prompt tokens read by the best attack")
     axes.set(ylim=(0, 1.05), title=about)
     axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -61,6 +61,7 @@ class Trial(BaseModel):
     reply_tokens: int = 8
     detect: bool = False  # whether a text step runs its detectors
     marked: float = 0  # the share of words that are marked secret
+    whole: bool = False  # whether each of the user's messages is marked secret as a whole
     judged_on: int = 6  # held-out documents
     thorough: bool = True  # a small model affords far longer attacks than a quick audit's
     imitations: int = 2
@@ -89,7 +90,7 @@ def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = 
         training.messages = [[("user", prompt)] for prompt in prompts]
         key = client.train(scheme.name, training, progress) if scheme.trainer else None
         _talk(client, trial, policy, prompts, setting.seed)
-        documents = [_marked(each, trial.marked) for each in corpus.split()[1].documents[: trial.judged_on]]
+        documents = [_marked(each, trial) for each in corpus.split()[1].documents[: trial.judged_on]]
         measure = partial(
             compare_loss, scheme=scheme, policy=policy, key=key, client=client, model=model, progress=progress
         )
@@ -127,17 +128,20 @@ def _prompts(corpus: Corpus, model: Model, trial: Trial) -> list[str]:
     ]
     rows.sort(key=lambda row: len(row) < trial.prompt_tokens)
     texts = [model.chat.decode(row[: trial.prompt_tokens]).rstrip("\ufffd") for row in rows[: trial.conversations]]
-    return [each.content for each in _marked([Message("user", text) for text in texts if text.strip()], trial.marked)]
+    return [each.content for each in _marked([Message("user", text) for text in texts if text.strip()], trial)]
 
 
-def _marked(messages: Sequence[Message], share: float) -> list[Message]:
+def _marked(messages: Sequence[Message], trial: Trial) -> list[Message]:
     """A word that is marked is hidden wherever it recurs, so words are picked by their spelling, not their place."""
 
     def mark(word: re.Match[str]) -> str:
-        picked = hashlib.sha256(word[0].lower().encode()).digest()[0] < 256 * share
+        picked = hashlib.sha256(word[0].lower().encode()).digest()[0] < 256 * trial.marked
         return f"<secret>{word[0]}</secret>" if picked else word[0]
 
-    return [Message(role, re.sub(r"\w+", mark, content.replace("<", " "))) for role, content in messages]
+    marked = [Message(role, re.sub(r"\w+", mark, content.replace("<", " "))) for role, content in messages]
+    return [
+        Message(role, f"<secret>{text}</secret>" if trial.whole and role == "user" else text) for role, text in marked
+    ]
 
 
 def _talk(client: Client, trial: Trial, policy: Policy, prompts: Sequence[str], seed: int) -> None:
