@@ -2,6 +2,7 @@
 
 import torch
 
+from user_node import noises
 from user_node.encoder import Encoder
 from user_node.scheme import Scheme
 
@@ -16,8 +17,8 @@ class NoisyEmbeddings(Encoder):
 
     def encode(self, tokens, kept):
         states = super().encode(tokens, kept)
-        noise = torch.tensor([self.draws.gauss() for _ in range(states.numel())])
-        return states + self.scale * noise.view_as(states)
+        noise = [noises.gaussian(draws, states.shape[1]) for draws in noises.per_token(self.draws, tokens, kept)]
+        return states + self.scale * torch.stack(noise)
 
 
 SCHEME = Scheme("noisy", encoder=NoisyEmbeddings)
