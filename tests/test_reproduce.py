@@ -2,11 +2,11 @@
 
 import json
 import os
-import signal
+import secrets
 import socket
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -26,19 +26,23 @@ def run(folder, model, ray=None, progress=lambda *_: None):
 
 
 @contextmanager
-def ray_cluster():
+def ray_cluster(home):
+    # Without this file, Ray asks the cloud providers' metadata addresses where it is running.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", f"--port={port}", "--num-cpus=1"]
     command += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"]
     command += ["--object-store-memory=100000000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as head:
+    environment = os.environ | {"HOME": str(home), "PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as head:
         try:
             assert any("Ray runtime started" in line for line in head.stdout)
             yield f"127.0.0.1:{port}"
         finally:
             for process in [*psutil.Process(head.pid).children(recursive=True), head]:
-                os.kill(process.pid, signal.SIGKILL)
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 def test_a_sweep_resumes_from_finished_trials_and_gives_the_same_on_ray(tiny_folder, tmp_path, monkeypatch):
@@ -52,8 +56,9 @@ def test_a_sweep_resumes_from_finished_trials_and_gives_the_same_on_ray(tiny_fol
     local = run(tmp_path / "here", tiny_folder, progress=lambda task, *_: tasks.append(task))
     assert "Training the tag key" not in tasks and "Training the noise key" in tasks
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Despite its name, this keeps Ray on loopback.
-    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
-    with ray_cluster() as address:
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    with ray_cluster(tmp_path) as address:
         remote = run(tmp_path / "there", tiny_folder, address)
     assert not (tmp_path / "there" / "cache").exists()
     assert [each["attacks"] for each in remote] == [each["attacks"] for each in local]

@@ -66,7 +66,7 @@ class Key:
 
     def save(self, path: Path) -> None:
         tensors = {f"key.{name}": tensor.detach().cpu().contiguous() for name, tensor in self.tensors.items()}
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(repr(self.recipe.options).encode())
         for _, tensor in sorted(tensors.items()):
             digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
         self.id = digest.hexdigest()[:12]

@@ -74,23 +74,27 @@ def train(
     fixed = {"scheme": name, "model": offer.model, "split": shared.split, "tail": offer.tail}
     recipe, corpus = method.recipe(settings, key.recipe if key else None, room, **fixed)
     if key and method.continues(key.recipe, recipe) and not (method.for_messages and settings.messages):
-        recipe.tail, replaces = key.recipe.tail, False
+        recipe.tail = key.recipe.tail
         if key.done >= recipe.steps and not checkpoint.exists():
             if (recipe.length, recipe.target) != (key.recipe.length, key.recipe.target):
                 raise BadInput(f"the {name} key has had its {key.done} steps; to train it further, give more --steps")
             return key
     else:
-        order = Order(recipe, corpus.split()[0], draws, settings.messages)
-        key, replaces = (
-            fresh_key(recipe, {k: v.to(shared.device) for k, v in method.draw(shared, order).items()}, draws),
-            True,
-        )
-    if replaces and (old := keyring.get(name)):
-        path.replace(path.with_suffix(f".replaced-{old.id}"))
+        tensors = method.draw(shared, Order(recipe, corpus.split()[0], draws, settings.messages))
+        key = fresh_key(recipe, {part: tensor.to(shared.device) for part, tensor in tensors.items()}, draws)
     key.recipe, task = recipe, f"Training the {name} key"
     progress(task, key.done, recipe.steps)
     descend(method(shared, remote, corpus.split()[0], key), checkpoint, task, progress)
     key.optimiser, key.recipe.steps = {}, key.done
+    if (old := keyring.get(name)) and not _grew_from(old, key, method):
+        path.replace(path.with_suffix(f".replaced-{old.id}"))
     key.save(path)
     checkpoint.unlink(missing_ok=True)
     return key
+
+
+def _grew_from(old: Key, key: Key, method: type[Trainer]) -> bool:
+    """Training changes only a key's weights, and never its tags, targets and seed."""
+    drawn = [name for name, tensor in old.tensors.items() if not tensor.is_floating_point()]
+    same = all(name in key.tensors and old.tensors[name].cpu().equal(key.tensors[name].cpu()) for name in drawn)
+    return same and method.continues(old.recipe, key.recipe)

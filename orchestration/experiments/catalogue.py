@@ -18,6 +18,7 @@ PAPERS: dict[str, Experiment] = {
     "adversarial": secrecy.adversarial,
     "tortuga": secrecy.tortuga,
     "tag": secrecy.tag,
+    "parallel": secrecy.parallel,
     "redact": secrecy.redact,
     "sgt": glass.sgt,
     "noise": glass.noise,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from orchestration.experiments.rows import three_ways
+from orchestration.experiments.rows import gap, three_ways
 from orchestration.experiments.sweep import Sweep
 from orchestration.experiments.tables import THREE_WAYS, Cell, Table
 from orchestration.experiments.trial import Trial
@@ -120,6 +120,14 @@ def tag(sweep: Sweep) -> list[Table]:
             {"before it": before} | {label: three_ways(*pair, "imitation-single") for label, pair in after.items()},
         ),
     ]
+
+
+def parallel(sweep: Sweep) -> list[Table]:
+    size: dict[str, Any] = {"split": 1, "steps": 300} if sweep.size == "quick" else {}
+    (result,) = sweep.run([Trial(scheme="parallel", reply_tokens=32, **size)])
+    best, guessed = result["reply_tokens"], result["attacks"]["predictions"]["reply_tokens"]
+    rows = {"reply tokens": ["hidden", guessed, best["recovered"], best["attack"], best["blind"], gap(result)]}
+    return [Table("The user picks the token", rows, note="The paper's provider can only finish its own forward pass.")]
 
 
 def redact(sweep: Sweep) -> list[Table]:
