@@ -107,6 +107,8 @@ class _Matcher:
 
 
 def match(case: Case) -> list[Tensor]:
+    if case.last_states_only:
+        raise NotApplicable("it needs every position's state, and only the last was sent")
     guesses, inverter = [], case.public.inverter(case.enter)
     for index, stream in enumerate(case.streams):
         case.public.progress("Matching the vocabulary", index, len(case.streams))

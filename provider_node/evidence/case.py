@@ -47,6 +47,11 @@ class Case:
         return self.streams[0].enter
 
     @property
+    def last_states_only(self) -> bool:
+        """Whether each prompt came as one state, after the last layer."""
+        return self.enter == self.public.stack.depth and all(stream.steps[0] == (0, 1) for stream in self.streams)
+
+    @property
     def deeper_layers(self) -> list[int]:
         layers = {min(self.enter + more, self.public.stack.depth) for more in self.public.budget.deeper}
         # Embeddings may have been made to give the right states at the split.
