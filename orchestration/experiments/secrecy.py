@@ -46,7 +46,7 @@ def descent(sweep: Sweep) -> list[Table]:
 
 def mixed(sweep: Sweep) -> list[Table]:
     # On a small model the encoders have to start far apart to end up unlike.
-    size: dict[str, Any] = {"steps": 1200, "dials": {"apart": 6}} if sweep.size == "quick" else {}
+    size: dict[str, Any] = {"steps": 1200, "dials": {"apart": 1.5}} if sweep.size == "quick" else {}
     (result,) = sweep.run([Trial(scheme="mixed", whole_imitations=True, imitation_tokens=16_000, **size)])
     rows = {
         "one encoder's inverter": three_ways(None, result, "inverter"),
@@ -77,7 +77,7 @@ def tortuga(sweep: Sweep) -> list[Table]:
     variants: dict[str, tuple[bool, Cell]] = {"overfitted": (False, 0.12), "and true elsewhere": (True, "hidden")}
     common: dict[str, Any] = {"scheme": "tortuga", "conversations": 4, "length": 256, "whole_imitations": True}
     common |= {"imitations": 10, "imitation_tokens": 1024}
-    results = sweep.run([Trial(dials={"true_elsewhere": true}, **common) for true, _ in variants.values()])
+    results = sweep.run([Trial(dials={"true_elsewhere": true, "anchor": 0}, **common) for true, _ in variants.values()])
     rows = {}
     for (label, (_, paper)), result in zip(variants.items(), results, strict=True):
         rows[label] = three_ways(paper, result, "imitation-single")
