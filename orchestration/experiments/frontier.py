@@ -110,6 +110,14 @@ def _picture(schemes: dict[str, Result], tried: dict[str, Result], about: str) -
     blurred = [point(tried[label]) for label in DESIGNS]
     axes.plot(*zip(*blurred, strict=True), "x", color="0.35", label="blur, on whole messages")
     axes.plot(*point(tried[OPEN_REPLIES]), "+", color="0.35", markersize=9, label=OPEN_REPLIES)
+    # Both would pass for having reached the goal.
+    catches = {
+        "user holds every layer,\nand replies are read": schemes["head-only"],
+        "replies are read": tried[OPEN_REPLIES],
+    }
+    for rise, (catch, result) in zip((62, 14), catches.items(), strict=True):
+        arrow = {"arrowstyle": "-", "color": "0.5"}
+        axes.annotate(catch, point(result), (8, rise), textcoords="offset points", fontsize="small", arrowprops=arrow)
     axes.set(xlabel="Next-token loss above plain, in nats", ylabel="Prompt tokens read by the best attack")
     axes.set(ylim=(0, 1.05), title=about)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
