@@ -56,10 +56,7 @@ class TagTrainer(FoolingTrainer):
     def loss(self, step: int, draws: Draws) -> Tensor:
         recipe, options, split = self.key.recipe, self.options, self.shared.split
         local = step < (min(LOCAL_STEPS, recipe.steps // 2) if options.local_steps is None else options.local_steps)
-        if options.samples and not local:
-            rows = self.rows(self.key.draws().child("sample", step % options.samples))
-        else:
-            rows = self.rows(draws)
+        rows = self.rows(draws)
         tokens, tag = rows[:, :-1], self.key.tensors["tag"].cpu().expand(len(rows), -1)
         states = self.private.encode(torch.cat([tag, tokens], dim=1), split)
         loss = self.fooling(states[:, options.tag :], tokens, self.key.tensors["target"])
@@ -68,6 +65,9 @@ class TagTrainer(FoolingTrainer):
         loss = loss + options.anchor * (1 + local) * distance(states[:, options.tag + 1 :], plain[:, 1:])
         if local:
             return loss
+        if options.samples:
+            rows = self.rows(self.key.draws().child("sample", step % options.samples))
+            states = self.private.encode(torch.cat([tag, rows[:, :-1]], dim=1), split)
         # The provider's gradient is the costly part, so most steps ask for it on the opening of the row alone.
         length = recipe.length if step % FULL_ROW_EVERY == 0 else min(SHORT_ROW, recipe.length)
         return loss + self.next_token_loss(states[:, : options.tag + length], split, rows[:, : length + 1])
