@@ -47,6 +47,6 @@ def in_lines(state: dict[str, Any]) -> Iterator[str]:
     if not model["local"] or not model["serving"]:
         yield f"its provider, at {model['provider']}: {'serving' if model['serving'] else 'not answering'}"
     yield "model: {name} ({dtype}, {fingerprint:.12}), cut after layer {split} of {depth}".format(**model)
-    head = ", and with them the head, which is tied to the embeddings" * model["head_shared"]
+    head = ", the head among them" * model["head_shared"]
     yield f"given away: {model['given_away']:.1%} of the weights{head}"
     yield from state["keys"]

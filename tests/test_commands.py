@@ -165,3 +165,14 @@ def test_a_stale_record_never_stops_a_stranger(splitveil, tmp_path):
         splitveil("down", "--home", tmp_path)
         assert stranger.poll() is None
         stranger.kill()
+
+
+def test_a_model_is_trained_for_a_scheme_and_served_beside_keys_that_run_makes(splitveil, tiny_folder, tmp_path):
+    home, model, script = tmp_path / "home", tmp_path / "model", tmp_path / "script.yaml"
+    schemes = ["mixed", "rotate", "rotate", "tortuga", "redact"]
+    talks = [{"scheme": scheme, "turns": [f"I am <secret>Marta</secret>, {at}."]} for at, scheme in enumerate(schemes)]
+    script.write_text(json.dumps({"max_new_tokens": 3, "policy": "marked", "conversations": talks}))
+    splitveil("train", "mixed", "--model", tiny_folder, "--split", 1, "--steps", 4, "--to", model, "--home", home)
+    told = splitveil("run", script, "--model", model, "--tail", 1, "--home", home).stderr
+    assert sorted(line["scheme"] for line in transcript(home)) == sorted(schemes)
+    assert "sends these messages as labels" in told and "Trained rotate key" in told and not processes_of(home)

@@ -15,7 +15,7 @@ from splitveil.codec import unpack
 from splitveil.corpus import Corpus
 from splitveil.progress import silent
 from user_node.draws import Draws
-from user_node.prompt import Said, render
+from user_node.prompt import Prompt, Said, render
 from user_node.schemes.blur import Blurred, noise_variance
 from user_node.settings import TrainingSettings
 from user_node.standin.policy import Policy
@@ -64,7 +64,7 @@ def test_the_provider_returns_states_keeps_its_cache_and_is_not_told_the_seed(lo
 @pytest.mark.parametrize("scheme", ["redact", "standin+parallel"])
 def test_twins_leave_identical_logs_though_their_replies_differ(logged, scheme):
     (one, first), (other, second) = (logged(scheme, [turn.format(**each) for turn in TURNS]) for each in TWINS)
-    assert len(one) == 2 * len(TURNS) and bodies(one) == bodies(other)
+    assert len(one) == 4 * len(TURNS) and bodies(one) == bodies(other)
     assert [turn.reply for turn in first] != [turn.reply for turn in second]
 
 
@@ -126,3 +126,17 @@ def test_distillation_lowers_its_loss_and_the_provider_beats_the_local_control(t
     )
     assert losses[1] < losses[0] and joined < alone / 2
     assert figures["local_loss"] != figures["loss"] and "gain_kept" in figures
+
+
+def test_a_withheld_reply_is_the_one_that_evaluation_would_predict(client, tiny):
+    with client.conversation(scheme="redact", policy=MARKED, max_new_tokens=6) as conversation:
+        turn = conversation.say("I am <secret>Marta</secret>.")
+        asked = Said("user", turn.prompt, conversation.history[0].outgoing)
+    prompt, _ = render([asked], tiny.chat)
+    tokens, reply = [*prompt.tokens, *tiny.chat.encode("X")], []
+    for _ in range(6):
+        finisher = client.scheme("redact").start_finisher(client.shared, client.keyring.get("redact"))
+        finisher.open_turn(Prompt(tokens, {**prompt.hidden, len(tokens) - 1: reply}))
+        states = tiny.stack.encode(torch.tensor([tokens]), finisher.leave)[0]
+        reply = [*reply, int(finisher.logits(tokens, 0, states).argmax())]
+    assert tiny.chat.decode(reply) == turn.reply

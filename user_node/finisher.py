@@ -28,5 +28,9 @@ class Finisher(ABC):
         """
 
     @abstractmethod
+    def lean_on(self, state: Tensor) -> None:
+        """The provider's state [1, width] for the mask that stands for a reply which is not fed back."""
+
+    @abstractmethod
     def alone(self, tokens: Sequence[int]) -> Tensor:
         """The logits of the control: the same network, trained as long, with no provider."""

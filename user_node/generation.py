@@ -11,8 +11,9 @@ from splitveil.codec import DTYPES
 from splitveil.sampling import sample
 from splitveil.v1.provider_pb2 import Sampling
 from user_node.draws import Draws
+from user_node.finisher import Finisher
 from user_node.keys import Key
-from user_node.prompt import Prompt
+from user_node.prompt import MASK, Prompt
 from user_node.remote import Remote
 from user_node.scheme import Scheme
 from user_node.settings import ConversationSettings
@@ -77,12 +78,21 @@ class Generation:
             if not isinstance(answer, int):
                 assert finisher is not None
                 logits = self._shared.engine.call(torch.no_grad()(partial(finisher.logits, tokens, kept, answer)))
+                if sends and not self.feeds_back:
+                    self._send_mask(finisher, tokens, note)
                 answer = sample(logits[-1].cpu(), self._sampling, len(tokens))
             if answer in self._shared.offer.stop_tokens:
                 return
             kept = len(tokens)
             tokens.append(answer)
             yield answer
+
+    def _send_mask(self, finisher: Finisher, prompt: list[int], note: Note) -> None:
+        """A mask stands for the reply from the start, as in training. It goes before any token is known."""
+        if self.encoder.position(len(prompt)) < self._shared.offer.context:
+            states = self._exchange([*prompt, *self._shared.chat.encode(MASK)], len(prompt), note)
+            assert isinstance(states, Tensor)
+            finisher.lean_on(states[-1:])
 
     def _exchange(self, tokens: list[int], kept: int, note: Note) -> int | Tensor:
         start, states = self.encoder.position(kept) if kept else 0, self.encoder.encode(tokens, kept)

@@ -62,5 +62,8 @@ class UserService(ChatService):
 
 def _summary(key: Key) -> str:
     recipe = key.recipe
-    dials = "".join(f", {name}={value}" for name, value in recipe.options.items() if name != "batch")
-    return f"{recipe.scheme} key {key.id}: {key.done} steps on conversations of up to {recipe.length} tokens{dials}"
+    dials = "".join(
+        f", {name}={value}" for name, value in recipe.options.items() if name != "batch" and value is not None
+    )
+    trained = f"{key.done} steps on conversations of up to {recipe.length} tokens" if key.done else "needs no training"
+    return f"{recipe.scheme} key {key.id}: {trained}{dials}"

@@ -56,7 +56,7 @@ class SideFinisher(Finisher):
         self._shared, self._key, self._side = shared, key, Side(shared, key, JOINED)
         self._veiled = set(key.tensors["veiled"].nonzero()[:, 0].tolist())
         self._memories, self._prompt = (Memory(), Memory()), Prompt([])
-        self._last = torch.zeros(1, shared.offer.width)  # the provider's latest state
+        self._mask_state = torch.zeros(1, shared.offer.width)
         self.leave = self._side.leave
 
     def feeds_back(self, anything_hidden: bool) -> bool:
@@ -70,12 +70,15 @@ class SideFinisher(Finisher):
             memory.rewind(len(self._prompt.real(tokens[:kept])))
         places, real = zip(*self._prompt.real(tokens, kept), strict=True)
         if states is None:
-            provided, hidden = self._last, [True]
+            provided, hidden = self._mask_state, [True]
         else:
-            provided, self._last = states[[at - kept for at in places]], states[-1:]
+            provided = states[[at - kept for at in places]]
             hidden = [at in self._prompt.hidden or tokens[at] in self._veiled for at in places]
         rows = torch.tensor([real]), provided[None], torch.tensor([hidden])
         return self._side.logits(*rows, self._memories, last_only)[0]
+
+    def lean_on(self, state: Tensor) -> None:
+        self._mask_state = state
 
     def alone(self, tokens: Sequence[int]) -> Tensor:
         real = [token for _, token in self._prompt.real(tokens)]

@@ -1,4 +1,4 @@
-"""Where the user picked the tokens and fed none back, the provider writes the reply that it would have given."""
+"""Where the user picked the tokens, and may have fed none back, the provider writes a reply of its own."""
 
 from contextlib import closing
 
@@ -10,18 +10,13 @@ from splitveil.progress import tracked
 
 def complete(case: Case) -> list[list[list[int]]]:
     public, guesses = case.public, {stream: [list[int]()] * (len(stream) + 1) for stream in case.streams}
-    unanswered = [
-        (stream, end)
-        for stream in case.streams
-        for _, end in stream.prompts
-        if stream.leave is not None and (end, end + 1) not in stream.steps
-    ]
+    unanswered = [(stream, end) for stream in case.streams for _, end in stream.prompts if stream.leave is not None]
     if not unanswered:
-        raise NotApplicable("every reply passed through the provider")
+        raise NotApplicable("the provider picked every reply itself")
     with closing(Engine()) as engine:
         for stream, end in tracked(unanswered, "Completing the prompts", public.progress):
             guesses[stream][end] = go_on(public, engine, case.enter, [], stream.states[:end], public.budget.echo_tokens)
     return list(guesses.values())
 
 
-COMPLETION = Attack("completion", complete, "The provider's own reply to a prompt whose reply was kept from it")
+COMPLETION = Attack("completion", complete, "The provider's own reply, as a guess at the one that the user picked")
