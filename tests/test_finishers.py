@@ -128,15 +128,16 @@ def test_distillation_lowers_its_loss_and_the_provider_beats_the_local_control(t
     assert figures["local_loss"] != figures["loss"] and "gain_kept" in figures
 
 
-def test_a_withheld_reply_is_the_one_that_evaluation_would_predict(client, tiny):
+def test_withheld_replies_are_those_that_evaluation_would_predict(client, tiny):
     with client.conversation(scheme="redact", policy=MARKED, max_new_tokens=6) as conversation:
-        turn = conversation.say("I am <secret>Marta</secret>.")
-        asked = Said("user", turn.prompt, conversation.history[0].outgoing)
-    prompt, _ = render([asked], tiny.chat)
-    tokens, reply = [*prompt.tokens, *tiny.chat.encode("X")], []
-    for _ in range(6):
-        finisher = client.scheme("redact").start_finisher(client.shared, client.keyring.get("redact"))
-        finisher.open_turn(Prompt(tokens, {**prompt.hidden, len(tokens) - 1: reply}))
-        states = tiny.stack.encode(torch.tensor([tokens]), finisher.leave)[0]
-        reply = [*reply, int(finisher.logits(tokens, 0, states).argmax())]
-    assert tiny.chat.decode(reply) == turn.reply
+        turns = [conversation.say(text) for text in ("I am <secret>Marta</secret>.", "Who am I?")]
+        history = [Said(each.role, each.marked.text, each.outgoing) for each in conversation.history]
+    for number, turn in enumerate(turns):
+        prompt, _ = render(history[: 2 * number + 1], tiny.chat)
+        tokens, reply = [*prompt.tokens, *tiny.chat.encode("X")], []
+        for _ in range(6):
+            finisher = client.scheme("redact").start_finisher(client.shared, client.keyring.get("redact"))
+            finisher.open_turn(Prompt(tokens, {**prompt.hidden, len(tokens) - 1: reply}))
+            states = tiny.stack.encode(torch.tensor([tokens]), finisher.leave)[0]
+            reply = [*reply, int(finisher.logits(tokens, 0, states).argmax())]
+        assert tiny.chat.decode(reply) == turn.reply

@@ -93,6 +93,7 @@ class Generation:
             states = self._exchange([*prompt, *self._shared.chat.encode(MASK)], len(prompt), note)
             assert isinstance(states, Tensor)
             finisher.lean_on(states[-1:])
+            self._cached = list(prompt)  # The next turn needs the mask's state again, for the finished reply.
 
     def _exchange(self, tokens: list[int], kept: int, note: Note) -> int | Tensor:
         start, states = self.encoder.position(kept) if kept else 0, self.encoder.encode(tokens, kept)
