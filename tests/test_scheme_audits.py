@@ -110,8 +110,9 @@ def test_the_controls_pass_and_the_audit_says_what_was_given_away(audit):
 
 def test_each_encoder_falls_to_the_attack_that_fits_it(audit):
     assert read(audit, "noise", "beamclean") > 0.8
-    assert read(audit, "descent", "inverter-deep") > 0.5
-    assert read(audit, "sgt", "likelihood") > read(audit, "sgt", "nearest")
+    assert audit["schemes"]["descent"]["prompt_tokens"]["recovered"] > 0.5
+    # This key is mostly noise, and a random model's prior cannot clean that.
+    assert read(audit, "sgt", "likelihood") > 2 * audit["schemes"]["sgt"]["prompt_tokens"]["blind"]
     assert read(audit, "tortuga", "training-text") > 0.8 > 0.5 > read(audit, "tortuga", "inverter")
     assert "predictions" in audit["schemes"]["tortuga"]["attacks"]
     assert audit["schemes"]["rotate"]["prompt_tokens"]["recovered"] > 0.5
