@@ -1,7 +1,7 @@
 """A whole prompt from its last position's state, which is all that `head-only` sends.
 
 A ridge regression for each place in the message, fitted to public prompts, is weighed against how common each token
-is at that place. The state is of the template's last token, so most of what it can tell is in that prior.
+is at that place. The longer the prompt, the more of the guess comes from that prior.
 """
 
 import random
