@@ -1,7 +1,9 @@
 import os
+import random
 import subprocess
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -9,6 +11,31 @@ from hypothesis import settings
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tiny models gain nothing from more, and two files run at once.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="Draw other keys, stand-ins and tensors.")
+
+
+def reseed(config, name):
+    """Stand in for the operating system's randomness, so that a test gets the same keys alone as in any company."""
+    import torch
+
+    from user_node import draws
+
+    source = random.Random(f"{config.getoption('seed')} {name}")
+    torch.manual_seed(source.getrandbits(63))
+    draws.secrets = SimpleNamespace(token_bytes=source.randbytes, token_hex=lambda size: source.randbytes(size).hex())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef, request):
+    reseed(request.config, fixturedef.argname)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item):
+    reseed(item.config, item.name)
 
 
 @pytest.fixture(scope="session")

@@ -102,7 +102,9 @@ def test_standin_keeps_what_is_marked_and_a_watched_word_shows_as_read(audit):
 def test_a_perfect_guess_scores_everything(tiny, truths, public, scheme):
     own, guesses = [truth for truth in truths if truth.entry.settings.scheme == scheme], {}
     for passage in (passage for truth in own for passage in truth.passages):
-        assert tiny.chat.decode([token for unit in passage.units for token in unit.tokens]) == passage.message.real
+        # A model may write a control token, which is scored but is no part of the reply's text.
+        tokens = [token for unit in passage.units for token in unit.tokens]
+        assert tiny.chat.decode(tokens, skip_special=passage.is_reply) == passage.message.real
         guess = guesses.setdefault(passage.stream, [NO_GUESS] * (len(passage.stream) + 1))
         for unit in passage.units:
             guess[unit.positions[0]] = unit.tokens

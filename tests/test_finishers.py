@@ -140,4 +140,4 @@ def test_withheld_replies_are_those_that_evaluation_would_predict(client, tiny):
             finisher.open_turn(Prompt(tokens, {**prompt.hidden, len(tokens) - 1: reply}))
             states = tiny.stack.encode(torch.tensor([tokens]), finisher.leave)[0]
             reply = [*reply, int(finisher.logits(tokens, 0, states).argmax())]
-        assert tiny.chat.decode(reply) == turn.reply
+        assert tiny.chat.decode(reply, skip_special=True) == turn.reply

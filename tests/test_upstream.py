@@ -259,7 +259,8 @@ def test_the_commands_run_in_front_of_a_real_server(splitveil, real_server, tiny
     try:
         state = json.loads(splitveil("status", "--json", *home).stdout)
         with openai.OpenAI(base_url=state["openai"]["base_url"], api_key=state["openai"]["api_key"]) as api:
-            assert ask(api, CARD, max_tokens=4).usage.completion_tokens == 4 and state["provider"] is None
+            # The node draws its own stand-in, behind which the model may stop early.
+            assert 1 <= ask(api, CARD, max_tokens=4).usage.completion_tokens <= 4 and state["provider"] is None
         splitveil("run", script, *home)
         splitveil("run", script, "--no-record", *home)
         assert "only standin" in splitveil("run", script, "--scheme", "plain", *home, status=2).stderr
