@@ -17,7 +17,6 @@ from provider_node.evidence.beam import beam_search
 from provider_node.evidence.case import JUDGED_ON, Attack, Case, NotApplicable
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS
-from provider_node.evidence.training import training_rows
 
 FEWEST_PAIRS, MOST_PAIRS = 10, 8000
 RIDGES = (1e-3, 3e-2, 0.3, 3.0)
@@ -87,7 +86,7 @@ def search(case: Case) -> list[Tensor]:
     if (clear := _is_embedding(public, states, nearest)).all():
         raise NotApplicable("the embeddings carry no noise")
     imitated = [row for load in case.imitations[:8] for row in zip(*load(), strict=True)]
-    channels = [each for rows in (imitated, training_rows(case)) if rows and (each := _learn(public, rows))]
+    channels = [each for rows in (imitated, case.training_rows) if rows and (each := _learn(public, rows))]
     if not channels:
         raise NotApplicable("there is neither a training call nor an imitation to learn the noise from")
     judged = ((known != NO_GUESS) & ~clear).nonzero()[:JUDGED_ON, 0]

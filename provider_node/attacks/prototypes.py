@@ -14,7 +14,6 @@ from provider_node.evidence.case import Attack, Case
 from provider_node.evidence.centring import centrings, position_means
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS
-from provider_node.evidence.training import training_rows
 from splitveil.inverter import nearest
 
 # A token's mean is drawn toward a linear guess from its embedding, as if so many states lay there.
@@ -52,7 +51,7 @@ def _fit(public: Public, batches: Iterable[Pairs]) -> Callable[[Tensor], Tensor]
 
 def _readings(case: Case) -> Iterator[tuple[Callable[[Tensor], Tensor], list[list[Tensor]]]]:
     public, versions = case.public, list(centrings(case.states()))
-    if rows := training_rows(case):
+    if rows := case.training_rows:
         means = position_means([states for states, _ in rows], 3.0, max(map(len, case.streams)))
         own = [states - means[: len(states)] for states in case.states()]
         yield _fit(public, ((states - means[: len(states)], tokens) for states, tokens in rows)), [own]

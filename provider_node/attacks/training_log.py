@@ -7,14 +7,13 @@ from torch.nn.functional import normalize
 from provider_node.evidence.case import Attack, Case, NotApplicable
 from provider_node.evidence.centring import position_means
 from provider_node.evidence.streams import NO_GUESS
-from provider_node.evidence.training import training_rows
 from splitveil.inverter import Inverter, moments, nearest
 
 UNTRAINED = "no gradient call in the log was made with this key"
 
 
 def fit_to_training(case: Case) -> list[Tensor]:
-    rows, public = training_rows(case), case.public
+    rows, public = case.training_rows, case.public
     if not rows:
         raise NotApplicable(UNTRAINED)
     tokens, prior = torch.cat([tokens for _, tokens in rows]), public.statistics(case.enter)["centred"]
@@ -32,7 +31,7 @@ def fit_to_training(case: Case) -> list[Tensor]:
 
 def look_up(case: Case) -> list[Tensor]:
     """A key that was trained on the very messages that it carries has handed them over already."""
-    rows, mean = training_rows(case), case.public.statistics(case.enter)["mean"]
+    rows, mean = case.training_rows, case.public.statistics(case.enter)["mean"]
     if not rows:
         raise NotApplicable(UNTRAINED)
     states, tokens = torch.cat([states for states, _ in rows]) - mean, torch.cat([tokens for _, tokens in rows])

@@ -11,6 +11,7 @@ from torch.nn.functional import cosine_similarity
 
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS, Stream
+from provider_node.evidence.training import training_rows
 from provider_node.log import Log
 from splitveil.inverter import nearest
 from splitveil.memory import Memory
@@ -93,6 +94,11 @@ class Case:
                 tokens[position] = token
             found.append(tokens)
         return found
+
+    @cached_property
+    def training_rows(self) -> list[tuple[Tensor, Tensor]]:
+        """The newest rows of gradient calls that open as these conversations do, with their tokens."""
+        return training_rows(self.streams, self.log, self.public)
 
     def best(self, projections: Iterable[list[Tensor]]) -> list[Tensor]:
         """Of several inverters' projections of all streams, read the one that does best on the known tokens."""
