@@ -72,12 +72,20 @@ class Node:
     def name(self) -> str:
         return f"the {self.folder.name} node"
 
-    def running(self) -> NodeRecord | None:
+    def record(self) -> NodeRecord | None:
+        """A node that was killed leaves its record behind, and one that was stopped does not."""
         try:
-            record = NodeRecord.model_validate_json((self.folder / "node.json").read_bytes())
+            return NodeRecord.model_validate_json((self.folder / "node.json").read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValidationError):
+            return None
+
+    def running(self) -> NodeRecord | None:
+        if not (record := self.record()):
+            return None
+        try:
             process = psutil.Process(record.pid)
             return record if _born(process) == record.born and process.status() != psutil.STATUS_ZOMBIE else None
-        except (FileNotFoundError, NotADirectoryError, ValidationError, psutil.Error):
+        except psutil.Error:
             return None
 
     @contextmanager

@@ -28,19 +28,20 @@ def start(home: Home, options: NodeOptions, tied: bool = False) -> Started:
     if user and (provider or tied or not user.local):
         return {}
     if user:
-        stop(home.user)  # The new provider has a port, and perhaps a model, that it does not know.
-        # A wish such as --no-record outlasts this restart.
-        options = options.model_copy(update={"user": user.options.user})
+        dead = home.provider.record()
+        # A provider that was killed comes back with its model and terms, and a wish such as --no-record lasts too.
+        terms = (dead.options.for_provider() if dead else {}) | options.for_provider()
+        plugins = options.plugins or user.options.plugins
+        options = NodeOptions(**terms, plugins=plugins, user=user.options.user)
+        if not dead or dead.address != user.provider or terms != dead.options.for_provider():
+            stop(home.user)  # It would not know the new provider's port, model or limits.
+            user = None
     started: Started = {}
     try:
-        flags = _flags(options.user.model_dump(exclude_none=True))
-        if options.user.upstream:
-            flags += _flags(options.for_provider())
-        else:
-            if not provider:
-                started[home.provider] = _spawn(home.provider, _flags(options.for_provider()), tied)
-            flags += ["--patient", *_flags({"device": options.device or "auto", "plugin": options.plugins})]
-        started[home.user] = _spawn(home.user, flags, tied)
+        if not provider and not options.user.upstream:
+            started[home.provider] = _spawn(home.provider, _flags(options.for_provider()), tied)
+        if not user:
+            started[home.user] = _spawn(home.user, _user_flags(options), tied)
         task = "the user node" if options.user.upstream else "the nodes (a model's first start downloads it)"
         with waiting(f"Starting {task}"):
             _await(home, started, with_provider=not options.user.upstream)
@@ -104,6 +105,13 @@ def _refuse_user_contradictions(user: NodeRecord, options: NodeOptions) -> None:
         if Policy.load(value) != user.policy if name == "policy" else value != found[name]:
             flag = _flags({name: value})[0].replace("=", " ", 1)
             raise BadInput(f"the user node was not started with this {flag}; run `splitveil down` first")
+
+
+def _user_flags(options: NodeOptions) -> list[str]:
+    own = _flags(options.user.model_dump(exclude_none=True))
+    if options.user.upstream:
+        return own + _flags(options.for_provider())
+    return [*own, "--patient", *_flags({"device": options.device or "auto", "plugin": options.plugins})]
 
 
 def _flags(chosen: Mapping[str, Any]) -> list[str]:

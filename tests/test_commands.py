@@ -4,6 +4,8 @@ import json
 import socket
 import subprocess
 import sys
+import time
+from contextlib import closing
 from pathlib import Path
 
 import openai
@@ -11,6 +13,8 @@ import psutil
 import pytest
 
 from orchestration.home import Home
+from orchestration.session import Session
+from user_node.settings import ConversationSettings
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SCRIPT = """
@@ -132,6 +136,32 @@ def test_a_user_on_another_host_enrols_and_is_told_when_the_provider_is_down(spl
     assert len(transcript(far)) >= 3
     splitveil("log", "export", "--to", tmp_path / "export", "--home", home)
     assert '"client": "far"' in (tmp_path / "export" / "records.jsonl").read_text()
+
+
+def test_up_brings_a_killed_provider_back_with_its_terms_and_a_conversation_goes_on(splitveil, tiny_folder, tmp_path):
+    def kill_and_up(*flags):
+        psutil.Process(home.provider.running().pid).kill()
+        while home.provider.running():
+            time.sleep(0.02)
+        splitveil("up", "--home", tmp_path, *flags)
+        return home.provider.running().options
+
+    home, settings = Home(tmp_path), ConversationSettings(scheme="plain", max_new_tokens=4)
+    turns = "Name a river.", "And a longer one?"
+    splitveil("up", "--home", tmp_path, "--model", tiny_folder, "--withhold", "gradients", "--no-record")
+    try:
+        user, before = home.user.running(), home.provider.running().options
+        with closing(Session(home)) as session:
+            with closing(session.chat(settings)) as chat:
+                expected = [chat.say(turn, print).reply for turn in turns]
+            with closing(session.chat(settings)) as chat:
+                chat.say(turns[0], print)
+                assert kill_and_up() == before and home.user.running() == user
+                assert chat.say(turns[1], print).reply == expected[1]
+        assert kill_and_up("--limit", "conversations=3") == before.model_copy(update={"limit": ["conversations=3"]})
+        assert home.user.running().pid != user.pid and home.user.running().options.user.record is False
+    finally:
+        splitveil("down", "--home", tmp_path)
 
 
 def test_a_failed_start_names_its_cause_and_leaves_no_process(splitveil, tiny_folder, tmp_path):

@@ -23,6 +23,7 @@ from splitveil.v1.provider_pb2_grpc import ProviderStub
 DESCRIBE_SECONDS = 20
 RESUME_SECONDS = 60
 RESUME_ATTEMPTS = 5  # a request that itself brings the provider down must not be sent for ever
+RECONNECT_SECONDS = 3  # a channel that has failed tries again about once a second
 CLOSE_SECONDS = 2
 _LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
@@ -50,7 +51,7 @@ class Remote:
         self._channel.close()
 
     def is_serving(self) -> bool:
-        return is_serving(self._channel)
+        return is_serving(self._channel, RECONNECT_SECONDS)
 
     def share(self) -> Iterator[wire.ShareReply]:
         call = self._stub.Share(wire.ShareRequest())
