@@ -38,11 +38,10 @@ def tokens_behind(found: GradientCall, request: wire.GradientRequest, log: Log, 
         labels = unpack(request.labels)
     elif not request.route.HasField("leave"):
         labels = _from_logit_gradient(unpack(request.upstream))
-    elif request.route.leave == public.stack.depth:
+    else:
+        # Each layer adds to its input, so the gradient below the head passes down into those at earlier layers.
         final = public.stack.advance(unpack(request.states), request.route.enter, public.stack.depth)
         labels = _from_final_gradient(public.stack, final.float(), unpack(request.upstream).to(final.device).float())
-    else:
-        labels = torch.full(tuple(request.states.shape[:2]), NO_GUESS)
     return pad(labels[:, :-1].cpu(), (1, 0), value=NO_GUESS)
 
 
