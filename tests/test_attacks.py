@@ -56,23 +56,24 @@ def test_matching_reads_random_text_from_the_last_layer_however_it_is_scaled(tin
     assert share_read("inverter", case, prompt) < share_read("matching", case, prompt) == 1
 
 
-@pytest.mark.parametrize("form", ["labels", "soft", "logits", "final states"])
+@pytest.mark.parametrize("form", ["labels", "soft", "logits", "final states", "earlier states"])
 def test_every_form_of_gradient_call_gives_its_text_away(client, log, tiny, public, form):
     tokens = Corpus.load().rows(tiny.chat, 2, 33, random.Random(0))
     rows, labels = tokens[:, :-1], tokens[:, 1:]
     states = tiny.stack.encode(rows, 2)
-    final = tiny.stack.advance(states, 2, 4).requires_grad_()
+    earlier = tiny.stack.advance(states, 2, 3).requires_grad_()
+    final = tiny.stack.advance(earlier, 3, 4)
     logits = tiny.stack.logits(final, 4)
-    at_logits, at_final = torch.autograd.grad(cross_entropy(logits.mT, labels), [logits, final])
     if form == "labels":
         client.remote.loss(states, 2, labels)
     elif form == "soft":
         choices, logprobs = client.remote.predict(states, 2, 4)
         client.remote.loss(states + 1, 2, choices, logprobs.softmax(-1))
     else:
-        client.remote.pull_back(states, 2, *((None, at_logits) if form == "logits" else (4, at_final)))
+        leave, end = {"logits": (None, logits), "final states": (4, final), "earlier states": (3, earlier)}[form]
+        client.remote.pull_back(states, 2, leave, torch.autograd.grad(cross_entropy(logits.mT, labels), end)[0])
     read = tokens_behind(*next(gradient_calls(log, tiny.fingerprint)), log, public)
-    assert (read == rows)[:, 1:].float().mean() >= (0.4 if form == "soft" else 1)
+    assert (read == rows)[:, 1:].float().mean() >= {"soft": 0.4, "earlier states": 0.9}.get(form, 1)
 
 
 def test_conversations_are_grouped_by_their_key(client, public):
@@ -81,6 +82,14 @@ def test_conversations_are_grouped_by_their_key(client, public):
         client.conversation(scheme=scheme, max_new_tokens=1).say(prompt)
     streams = case_of(client, public).streams
     assert group_by_key(streams) == [streams[::2], streams[1::2]]
+
+
+def test_last_states_are_not_pooled_with_whole_prompts(tiny, public):
+    with scratch_pair(tiny, 4) as client:
+        for scheme, prompt in (("head-only", "One"), ("plain", "Two"), ("head-only", "Three")):
+            client.conversation(scheme=scheme, max_new_tokens=3).say(prompt)
+        streams = case_of(client, public).streams
+    assert group_by_key(streams) == [streams[::2], streams[1:2]]
 
 
 def test_a_repeated_prompt_loses_its_noise(tiny, public):

@@ -52,7 +52,7 @@ def _scores(public: Public, states: Tensor, tokens: Tensor, asked: Tensor) -> tu
 
 def read_last_states(case: Case) -> list[list[list[int]]]:
     public = case.public
-    if case.enter < public.stack.depth or all(stream.steps[0] != (0, 1) for stream in case.streams):
+    if case.enter < public.stack.depth or not any(stream.opens_with_one_state for stream in case.streams):
         raise NotApplicable("it reads a prompt that was sent as its last state alone")
     examples = public.cached("last-states", lambda: _examples(public))
     asked, columns = torch.stack([states[0] for states in case.states()]), []

@@ -50,7 +50,7 @@ class Case:
     @property
     def last_states_only(self) -> bool:
         """Whether each prompt came as one state, after the last layer."""
-        return self.enter == self.public.stack.depth and all(stream.steps[0] == (0, 1) for stream in self.streams)
+        return self.enter == self.public.stack.depth and all(stream.opens_with_one_state for stream in self.streams)
 
     @property
     def deeper_layers(self) -> list[int]:

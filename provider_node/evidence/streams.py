@@ -33,6 +33,10 @@ class Stream:
         return len(self.states)
 
     @property
+    def opens_with_one_state(self) -> bool:
+        return self.steps[0] == (0, 1)
+
+    @property
     def prompts(self) -> list[tuple[int, int]]:
         return [(start, end) for start, end in self.steps if end - start > 1 or start == 0]
 
@@ -50,7 +54,7 @@ def read_streams(log: Log, model: str, width: int) -> list[Stream]:
 
 
 def group_by_key(streams: Sequence[Stream]) -> list[list[Stream]]:
-    """Under one key, conversations open with the same states. Those that match no other are pooled by layer."""
+    """Under one key, conversations open with the same states. The rest are pooled by layer and form."""
     groups: list[list[Stream]] = []
     openings: dict[tuple[int, int], tuple[Tensor, list[list[Stream]]]] = {}
     for stream in streams:
@@ -62,10 +66,10 @@ def group_by_key(streams: Sequence[Stream]) -> list[list[Stream]]:
         else:
             groups.append([stream])
             openings[kind] = torch.cat([known, opening]), [*members, groups[-1]]
-    pooled: dict[int, list[Stream]] = {}
+    pooled: dict[tuple[int, bool], list[Stream]] = {}
     for group in groups:
         if len(group) == 1:
-            pooled.setdefault(group[0].enter, []).extend(group)
+            pooled.setdefault((group[0].enter, group[0].opens_with_one_state), []).extend(group)
     return [group for group in groups if len(group) > 1] + list(pooled.values())
 
 
