@@ -15,6 +15,9 @@ from splitveil.codec import unpack
 from splitveil.stack import Stack
 from splitveil.v1 import provider_pb2 as wire
 
+CANDIDATES = 8
+MISMATCH = 0.3  # relative. A wrong token earlier in the row moves a state by less
+
 
 class GradientCall(NamedTuple):
     call: Call
@@ -53,9 +56,29 @@ def _behind_soft_targets(found: GradientCall, request: wire.GradientRequest, log
         step, predicted = records[0].message(), unpack(records[-1].message().top_tokens)
         added = choices.shape[1] - predicted.shape[1]
         if added >= 0 and torch.equal(choices[:, added:], predicted):
-            return pad(public.inverter(step.route.enter).read(unpack(step.states)), (added, 0), value=NO_GUESS)
+            return pad(_read_plain(public, unpack(step.states), step.route.enter), (added, 0), value=NO_GUESS)
     likeliest = choices.gather(-1, unpack(request.weights).argmax(-1, keepdim=True))[..., 0]
     return pad(likeliest[:, :-1], (1, 0), value=NO_GUESS)
+
+
+def _read_plain(public: Public, states: Tensor, layer: int) -> Tensor:
+    """An inverter misses rare tokens, as secrets are, so its next choices are checked through the public layers."""
+    inverter, states = public.inverter(layer), states.to(public.codes)
+    ranked = torch.stack([(inverter.project(row) @ public.codes.T).topk(CANDIDATES).indices for row in states]).cpu()
+
+    def mismatch(tokens: Tensor) -> Tensor:
+        return torch.div((public.stack.encode(tokens, layer) - states).norm(dim=-1), states.norm(dim=-1)).cpu()
+
+    best, *others = ranked.unbind(-1)
+    if opening := public.chat.template[0][:1]:
+        best[:, 0] = opening[0]
+    least = mismatch(best)
+    for candidates in others:
+        if not (wrong := least > MISMATCH).any():
+            break
+        found = mismatch(candidates.where(wrong, best))
+        best, least = candidates.where(wrong & (found < least), best), least.minimum(found)
+    return best
 
 
 def _from_logit_gradient(upstream: Tensor) -> Tensor:
