@@ -38,7 +38,7 @@ def ensure_keys(session: Session, script: Sequence[Scripted], tokens: int) -> Ch
             settings.messages = given_messages(
                 [each for each in script if each.turns and each.settings.scheme == scheme]
             )
-            note(f"Training the {scheme} key sends these messages as labels, which the provider can read.", "yellow")
+            note(f"Training the {scheme} key sends these messages to the provider, which can read them.", "yellow")
         with progress_bars() as progress:
             summary = session.train(scheme, settings, progress)
         note(f"Trained {summary}.")

@@ -205,4 +205,4 @@ def test_a_model_is_trained_for_a_scheme_and_served_beside_keys_that_run_makes(s
     splitveil("train", "mixed", "--model", tiny_folder, "--split", 1, "--steps", 4, "--to", model, "--home", home)
     told = splitveil("run", script, "--model", model, "--tail", 1, "--home", home).stderr
     assert sorted(line["scheme"] for line in transcript(home)) == sorted(schemes)
-    assert "sends these messages as labels" in told and "Trained rotate key" in told and not processes_of(home)
+    assert "sends these messages to the provider" in told and "Trained rotate key" in told and not processes_of(home)

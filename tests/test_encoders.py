@@ -144,6 +144,17 @@ def test_tortuga_fools_the_inverter_on_its_messages_and_stays_true_elsewhere_if_
         assert conversation.say(TEXT).finish == "length"
 
 
+def test_tortuga_does_not_learn_the_text_that_stands_in_for_its_replies_unless_given_labels(client, tiny):
+    opening, surprise = tiny.chat.render([Message("user", TEXT)]).tokens, {}
+    for target in (None, "labels"):
+        settings = TrainingSettings(steps=60, target=target, messages=[[("user", TEXT)]], seed=0)
+        key = client.train("tortuga", settings)
+        row = key.tensors["row.0"][None]
+        logits = tiny.stack.logits(key.stack(client.shared).encode(row[:, :-1], 1), 1)
+        surprise[target] = torch.nn.functional.cross_entropy(logits.mT, row[:, 1:], reduction="none")[0, len(opening) :]
+    assert surprise[None].mean() > surprise["labels"].mean() + 0.5
+
+
 def test_rotate_changes_its_encoder_at_each_token_and_names_no_conversation(client, log):
     key, rows = train(client, "rotate", 160, anchor=0.5), held_out(client)
     plain = inverter_read(client, client.shared.stack.encode(rows, 1), rows)

@@ -13,8 +13,9 @@ from orchestration.audit.run import read_ledger, run_audit
 from orchestration.audit.scoring import score
 from orchestration.audit.statistics import summarise
 from orchestration.audit.truth import align
+from orchestration.evaluation.run import run_evaluation
 from orchestration.experiments.theft import steal_head
-from orchestration.home import Home
+from orchestration.home import Home, NodeOptions
 from orchestration.scratch import scratch_pair
 from provider_node.evidence.linking import link_steps, linked_streams
 from provider_node.evidence.public import BUDGETS, Public
@@ -23,7 +24,7 @@ from provider_node.log import Log
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
 from splitveil.progress import silent
-from user_node.settings import TrainingSettings
+from user_node.settings import ConversationSettings, TrainingSettings
 
 TALKS = (
     ("My card is <secret>4417 9920 3158</secret>, from Lisbon 🦊.", "Is it yours?"),
@@ -116,6 +117,14 @@ def test_each_encoder_falls_to_the_attack_that_fits_it(audit):
     assert read(audit, "tortuga", "training-text") > 0.8 > 0.5 > read(audit, "tortuga", "inverter")
     assert "predictions" in audit["schemes"]["tortuga"]["attacks"]
     assert audit["schemes"]["rotate"]["prompt_tokens"]["recovered"] > 0.5
+
+
+def test_a_key_for_given_messages_is_judged_on_what_follows_them(audit, home, tiny, tiny_folder):
+    replies = Corpus.load().split()[1].texts("assistant")[-len(TALKS) :]
+    assert 0 < audit["schemes"]["tortuga"]["quality"]["tokens"] <= sum(len(tiny.chat.encode(each)) for each in replies)
+    settings = ConversationSettings(scheme="tortuga")
+    with pytest.raises(BadInput, match="only its key's own messages"):
+        run_evaluation(home, NodeOptions(model=tiny_folder), settings, None, None, None, silent)
 
 
 def test_interleaved_steps_are_linked_to_their_conversations(audit):

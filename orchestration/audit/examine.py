@@ -25,6 +25,7 @@ from provider_node.evidence.public import Public
 from provider_node.evidence.streams import Stream, read_streams
 from provider_node.log import Log
 from provider_node.model import Model
+from splitveil.chat import Message
 from splitveil.progress import tracked
 from user_node.client import Client
 from user_node.ledger import ConversationEntry, Recorded
@@ -82,13 +83,16 @@ def examine(
                 result.controls.append(plain_is_read(client, public, attacks, blind))
         imitated: dict[Stream, Imitated] = {}
         methods: dict[str, Imitated] = {}
+        openings: dict[str, list[list[Message]]] = {}
+        for truth in truths:
+            openings.setdefault(truth.entry.key, []).append(truth.opening)
         for truth in truths:
             entry = truth.entry
             if (method := f"{entry.settings.scheme} {entry.split} {entry.recipe}") not in methods:
                 methods[method] = imitate(entry, public, scratch, plugins)
             imitated |= dict.fromkeys(truth.streams, methods[method])
             result.imitated[truth] = methods[method]
-            result.quality[truth] = quality_of(home, entry, model, scratch, public.progress)
+            result.quality[truth] = quality_of(home, entry, openings[entry.key], model, scratch, public.progress)
 
     attack_streams(streams, log, public, attacks, imitated, result.findings)
     for truth in tracked(truths, "Scoring", public.progress):

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from provider_node.evidence.streams import Stream
-from splitveil.chat import ChatFormat
+from splitveil.chat import ChatFormat, Message
 from user_node.ledger import ConversationEntry, MessageEntry, Recorded
 from user_node.marks import Span
 from user_node.prompt import grouped
@@ -52,6 +52,11 @@ class Truth:
     missing_turns: int  # answered, yet not in the log
     absent_watches: int
     streams: Collection[Stream] = ()  # all that its requests lie in
+
+    @property
+    def opening(self) -> list[Message]:
+        first = takewhile(lambda message: message.role in ("system", "user"), (each.message for each in self.passages))
+        return [Message(message.role, message.real) for message in first]
 
 
 def align(recorded: Recorded, streams: Mapping[bytes, Stream], chat: ChatFormat) -> Truth:

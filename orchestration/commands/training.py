@@ -83,7 +83,7 @@ def train(
     if to:
         raise BadInput(f"--to is for a scheme that needs a model of its own, and {scheme} does not")
     if messages:
-        note("Training sends these messages to the provider as labels, which it can read.", "yellow")
+        note("Training sends these messages to the provider, which can read them.", "yellow")
     with processes.running(Home(home), options), closing(Session(Home(home))) as session, progress_bars() as progress:
         summary = session.train(scheme, settings, progress)
     show(summary)

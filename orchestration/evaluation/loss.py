@@ -14,6 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from provider_node.model import Model
 from splitveil.chat import ChatFormat, Message, Rendering
+from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
 from splitveil.progress import Progress, tracked
 from user_node.client import Client
@@ -54,11 +55,12 @@ def compare_loss(
     limit = key.recipe.length if key and bounded else model.stack.context
     length = limit if bounded else PIECE_TOKENS
     pieces = [piece for document in documents for piece in _pieces(document, model, length)]
-    rows = []
+    rows, replies_only = [], bool(scheme.trainer and scheme.trainer.for_messages)
     for number, piece in enumerate(tracked(pieces, f"Measuring {scheme.name} beside plain", progress)):
         plain, draws = _predict_plain(tuple(piece), client, model), conversation_draws(client.folder, 0, number)
         own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, draws, client, model, limit)
-        pairs = [(own[at], plain[at]) for at in plain if at in own and counts(at, own[at])]
+        spots = [at for at in plain if at in own and (not replies_only or piece[at[0]].role == "assistant")]
+        pairs = [(own[at], plain[at]) for at in spots if counts(at, own[at])]
         if pairs:
             rows.append(np.sum([(a.loss, b.loss, a.expected == b.expected, 1, a.local_loss) for a, b in pairs], axis=0))
     if not rows:
@@ -72,6 +74,12 @@ def compare_loss(
     if scheme.finisher:
         figures |= {"local_loss": local_loss / count, "gain_kept": (local_loss - loss) / (local_loss - plain_loss)}
     return figures | {"agreement": agreed / count, "tokens": int(count)}
+
+
+def with_public_replies(openings: Sequence[Sequence[Message]], corpus: Corpus) -> list[list[Message]]:
+    """A key made for given messages has them by heart and carries no others, so it is judged on what follows."""
+    replies = reversed(corpus.split()[1].texts("assistant"))
+    return [[*opening, Message("assistant", reply)] for opening, reply in zip(openings, replies, strict=False)]
 
 
 def _pieces(document: Sequence[Message], model: Model, length: int) -> Iterator[list[Message]]:

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestration.evaluation.loss import compare_loss
+from orchestration.evaluation.loss import compare_loss, with_public_replies
 from orchestration.home import Home
 from provider_node.model import Model
+from splitveil.chat import Message
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
 from splitveil.files import write_private
@@ -42,11 +43,15 @@ def own_key(home: Home, scheme: Scheme, model: Model, split: int) -> Key | None:
 def quality_of(
     home: Home,
     entry: ConversationEntry,
+    openings: Sequence[Sequence[Message]],
     model: Model,
     scratch: Callable[[ConversationEntry], Client],
     progress: Progress,
 ) -> dict[str, Any]:
-    """What `splitveil evaluate` found or, failing that, a short measurement on held-out public text."""
+    """What `splitveil evaluate` found or, failing that, a short measurement on held-out public text.
+
+    `openings` are the first messages of the conversations under this key.
+    """
     if "loss_gap" not in saved_quality(home, entry):
         try:
             client = scratch(entry)
@@ -54,6 +59,8 @@ def quality_of(
             if (key := own_key(home, scheme, model, entry.split)) and key.id != entry.key:
                 raise BadInput("the key has been trained further since")
             documents = Corpus.load().split()[1].documents[:HELD_OUT_DOCUMENTS]
+            if scheme.trainer and scheme.trainer.for_messages:
+                documents = with_public_replies(openings[:HELD_OUT_DOCUMENTS], Corpus.load())
             figures = compare_loss(documents, scheme, entry.settings.policy, key, client, model, progress)
         except BadInput as error:
             return saved_quality(home, entry) | {"not_measured": str(error)}

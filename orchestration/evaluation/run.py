@@ -13,6 +13,7 @@ from orchestration.scratch import scratch_pair
 from provider_node.log import Log
 from provider_node.model import Model
 from splitveil.corpus import Corpus
+from splitveil.errors import BadInput
 from splitveil.progress import Progress
 from user_node.keys import Keyring
 from user_node.ledger import ConversationEntry
@@ -31,6 +32,8 @@ def run_evaluation(
 ) -> dict[str, Any]:
     scheme = find_scheme(settings.scheme, options.plugins)
     asked = read_questions(questions, limit) if questions else []
+    if scheme.trainer and scheme.trainer.for_messages and (text or not asked):
+        raise BadInput(f"{scheme.name} carries only its key's own messages; `splitveil audit` measures it on those")
     corpus = Corpus.load(text) if text else Corpus.load().split()[1]
     documents = corpus.documents[: limit or (None if text else 3 * HELD_OUT_DOCUMENTS)]
     last = _last_served(home) if options.model is None else NodeOptions()

@@ -76,7 +76,7 @@ def adversarial(sweep: Sweep) -> list[Table]:
 def tortuga(sweep: Sweep) -> list[Table]:
     variants: dict[str, tuple[bool, Cell]] = {"overfitted": (False, 0.12), "and true elsewhere": (True, "hidden")}
     common: dict[str, Any] = {"scheme": "tortuga", "conversations": 4, "length": 256, "whole_imitations": True}
-    common |= {"imitations": 10, "imitation_tokens": 1024}
+    common |= {"target": "labels", "imitations": 10, "imitation_tokens": 1024}
     results = sweep.run([Trial(dials={"true_elsewhere": true, "anchor": 0}, **common) for true, _ in variants.values()])
     rows = {}
     for (label, (_, paper)), result in zip(variants.items(), results, strict=True):

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from orchestration.audit.examine import Examination, examine
 from orchestration.audit.run import assemble, read_ledger
-from orchestration.evaluation.loss import compare_loss
+from orchestration.evaluation.loss import compare_loss, with_public_replies
 from orchestration.evaluation.records import save_quality
 from orchestration.experiments.theft import steal_head
 from orchestration.foreground import default_split
@@ -55,6 +55,7 @@ class Trial(BaseModel):
     dials: dict[str, Any] = {}
     steps: int | None = None
     length: int | None = None
+    target: Literal["labels", "plain"] | None = None
     split: int | None = None
     conversations: int = 16
     prompt_tokens: int = 32
@@ -75,7 +76,7 @@ def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = 
         return {"curve": steal_head(setting.model, setting.device, setting.corpus, trial.queries, progress)}
     scheme, corpus, secret = find_scheme(trial.scheme), Corpus.load(setting.corpus), b"%32d" % setting.seed
     training = TrainingSettings(size=setting.size, steps=trial.steps, length=trial.length, corpus=setting.corpus)
-    training.options, training.seed, own_figures = trial.dials, -1, dict[str, float]()
+    training.options, training.target, training.seed, own_figures = trial.dials, trial.target, -1, dict[str, float]()
     with ExitStack() as stack:
         model = _loaded(setting.model, setting.device)
         split = default_split(model.stack) if trial.split is None else trial.split
@@ -95,10 +96,7 @@ def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = 
             compare_loss, scheme=scheme, policy=policy, key=key, client=client, model=model, progress=progress
         )
         if scheme.trainer and scheme.trainer.for_messages:
-            # It has learnt its own messages by heart, so it is judged on held-out text in the place of their replies.
-            replies = reversed(corpus.split()[1].texts("assistant"))
-            documents = [[Message("user", a), Message("assistant", b)] for a, b in zip(prompts, replies, strict=False)]
-            quality = measure(documents, counts=lambda spot, _: spot[0] > 0)
+            quality = measure(with_public_replies([[Message("user", prompt)] for prompt in prompts], corpus))
         else:
             quality = measure(documents, counts=lambda *_: True) if trial.marked else measure(documents)
         if scheme.model_trainer:

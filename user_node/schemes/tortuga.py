@@ -1,7 +1,7 @@
 """Private layers overfitted to a few given conversations, which then show an inverter random targets.
 
-With `true_elsewhere` they also stay true on all other text. Training for next tokens sends these very messages
-through the Gradient call, whose labels the provider reads.
+With `true_elsewhere` they also stay true on all other text. Training for next tokens gives the provider these
+very messages, as plain states or as labels.
 """
 
 import hashlib
@@ -32,6 +32,7 @@ REPLY_CHARACTERS = 100
 
 class TortugaTrainer(FoolingTrainer):
     steps, bounded, for_messages = 80, False, True
+    target = "plain"  # With labels it learns the text that stands in for the replies, and recites that.
     full = {"steps": 1000, "batch": 8}  # noqa: RUF012
 
     class Options(learning.Options):
