@@ -23,7 +23,7 @@ class NoiseDial(Trainer):
 
     class Options(learning.Options):
         kind: Literal["gaussian", "laplace"] = "gaussian"
-        scale: float = Field(default=1, gt=0)  # times the embeddings' own spread
+        scale: float = Field(default=0.5, gt=0)  # times the embeddings' own spread
 
 
 class NoisyEmbeddings(Encoder):
