@@ -9,7 +9,7 @@ from orchestration.foreground import default_split
 from orchestration.home import DEFAULT_MODEL, NodeOptions
 from provider_node.model import Model
 from splitveil.errors import BadInput
-from splitveil.files import private_folder
+from splitveil.files import private_folder, write_private
 from splitveil.progress import Progress
 from splitveil.share import ENCODERS_FILE, TRAINED_FOR
 from user_node.draws import Draws
@@ -17,6 +17,8 @@ from user_node.keys import Key
 from user_node.learning import descend, fresh_key
 from user_node.scheme import Scheme
 from user_node.settings import TrainingSettings
+
+ORIGIN_FILE = "trained-from.txt"
 
 
 def retrain(
@@ -50,6 +52,8 @@ def retrain(
     stack.model.save_pretrained(draft)
     model.chat.tokenizer.save_pretrained(draft)
     safetensors.torch.save_file({k: v.detach().cpu() for k, v in trainer.encoders().items()}, draft / ENCODERS_FILE)
+    origin = Path(model.source).resolve() if Path(model.source).is_dir() else model.source
+    write_private(draft / ORIGIN_FILE, f"{origin}\n".encode())
     draft.replace(folder)
     checkpoint.unlink(missing_ok=True)
     with torch.no_grad():

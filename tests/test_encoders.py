@@ -8,7 +8,8 @@ import pytest
 import torch
 from tiny import DEPTH, WIDTH
 
-from orchestration.home import NodeOptions
+from orchestration.evaluation.run import run_evaluation
+from orchestration.home import Home, NodeOptions
 from orchestration.retraining import retrain
 from orchestration.scratch import scratch_pair
 from provider_node.log import Log
@@ -24,7 +25,7 @@ from user_node.keys import Key
 from user_node.prompt import Prompt
 from user_node.schemes import find_scheme
 from user_node.schemes.sgt import GlassTrainer, mutual_information
-from user_node.settings import TrainingSettings
+from user_node.settings import ConversationSettings, TrainingSettings
 
 TEXT = "Please send the invoice for March to the new address."
 
@@ -229,3 +230,13 @@ def test_an_adversarial_model_fools_its_rival_and_not_a_new_inverter(tiny_folder
         fresh = inverter_read(client, client.shared.stack.encode(rows, 1), rows)
         assert client.conversation(scheme="adversarial", max_new_tokens=2).say("Hello").finish
     assert rival < start / 2 and fresh > 2 * rival
+
+
+def test_a_retrained_model_is_measured_against_the_model_from_before(tiny_folder, tmp_path):
+    def evaluate(model, scheme):
+        options, settings = NodeOptions(model=str(model), split=1), ConversationSettings(scheme=scheme)
+        return run_evaluation(Home(tmp_path), options, settings, None, None, 2, silent)
+
+    retrained(tmp_path / "model", tiny_folder, "adversarial", 20)
+    own, before = evaluate(tmp_path / "model", "adversarial"), evaluate(tiny_folder, "plain")
+    assert own["plain_loss"] == pytest.approx(before["loss"], abs=0.02) and abs(own["loss_gap"]) > 0.02

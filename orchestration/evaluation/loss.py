@@ -12,6 +12,7 @@ import torch
 from scipy import stats
 from torch.nn.functional import cross_entropy
 
+from orchestration.evaluation.baseline import baseline
 from provider_node.model import Model
 from splitveil.chat import ChatFormat, Message, Rendering
 from splitveil.corpus import Corpus
@@ -56,13 +57,16 @@ def compare_loss(
     length = limit if bounded else PIECE_TOKENS
     pieces = [piece for document in documents for piece in _pieces(document, model, length)]
     rows, replies_only = [], bool(scheme.trainer and scheme.trainer.for_messages)
-    for number, piece in enumerate(tracked(pieces, f"Measuring {scheme.name} beside plain", progress)):
-        plain, draws = _predict_plain(tuple(piece), client, model), conversation_draws(client.folder, 0, number)
-        own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, draws, client, model, limit)
-        spots = [at for at in plain if at in own and (not replies_only or piece[at[0]].role == "assistant")]
-        pairs = [(own[at], plain[at]) for at in spots if counts(at, own[at])]
-        if pairs:
-            rows.append(np.sum([(a.loss, b.loss, a.expected == b.expected, 1, a.local_loss) for a, b in pairs], axis=0))
+    with baseline(scheme, client, model) as unchanged:
+        for number, piece in enumerate(tracked(pieces, f"Measuring {scheme.name} beside plain", progress)):
+            plain, draws = _predict_plain(tuple(piece), *unchanged), conversation_draws(client.folder, 0, number)
+            own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, draws, client, model, limit)
+            spots = [at for at in plain if at in own and (not replies_only or piece[at[0]].role == "assistant")]
+            pairs = [(own[at], plain[at]) for at in spots if counts(at, own[at])]
+            if pairs:
+                rows.append(
+                    np.sum([(a.loss, b.loss, a.expected == b.expected, 1, a.local_loss) for a, b in pairs], axis=0)
+                )
     if not rows:
         raise BadInput("the text is too short to measure")
     loss, plain_loss, agreed, count, local_loss = np.sum(rows, axis=0).tolist()

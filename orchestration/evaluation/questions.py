@@ -80,17 +80,24 @@ def holds_answer(reply: str, answers: Sequence[str]) -> bool:
 
 
 def compare_answers(
-    questions: Sequence[Question], scheme: str, policy: Policy, max_new_tokens: int, client: Client, progress: Progress
+    questions: Sequence[Question],
+    scheme: str,
+    policy: Policy,
+    max_new_tokens: int,
+    client: Client,
+    plain_client: Client,
+    progress: Progress,
 ) -> dict[str, Any]:
-    def found(question: Question, name: str) -> bool | None:
-        with client.conversation(scheme=name, policy=policy, max_new_tokens=max_new_tokens) as conversation:
+    def found(question: Question, name: str, asker: Client) -> bool | None:
+        with asker.conversation(scheme=name, policy=policy, max_new_tokens=max_new_tokens) as conversation:
             try:
                 return holds_answer(conversation.say(question.prompt).reply, question.answers)
             except BadInput:
                 return None
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        asked = [pool.submit(found, question, name) for question in questions for name in (scheme, "plain")]
+        ways = (scheme, client), ("plain", plain_client)
+        asked = [pool.submit(found, question, *way) for question in questions for way in ways]
         try:
             results = [each.result() for each in tracked(asked, f"Asking under {scheme} and plain", progress)]
         finally:

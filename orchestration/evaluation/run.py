@@ -4,6 +4,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from orchestration.evaluation.baseline import baseline
 from orchestration.evaluation.loss import compare_loss
 from orchestration.evaluation.questions import compare_answers, read_questions
 from orchestration.evaluation.records import HELD_OUT_DOCUMENTS, own_key, save_quality
@@ -51,7 +52,9 @@ def run_evaluation(
             figures = compare_loss(documents, scheme, settings.policy, key, client, model, progress)
             figures["text"] = text.name if text else "held-out public text"
         if asked:
-            figures |= compare_answers(asked, scheme.name, settings.policy, settings.max_new_tokens, client, progress)
+            with baseline(scheme, client, model) as (plain, _):
+                choices = scheme.name, settings.policy, settings.max_new_tokens
+                figures |= compare_answers(asked, *choices, client, plain, progress)
     entry = ConversationEntry(settings=settings, model=model.fingerprint, split=split, key=key.id if key else "")
     save_quality(home, entry, figures)
     return figures

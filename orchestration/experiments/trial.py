@@ -85,7 +85,7 @@ def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = 
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="splitveil-"))) / "model"
             options = NodeOptions(model=setting.model, split=split, device=setting.device)
             own_figures = retrain(scheme, training.model_copy(update={"seed": setting.seed}), options, folder, progress)
-            original, model = model, Model.load(str(folder), setting.device)
+            model = Model.load(str(folder), setting.device)
         client = stack.enter_context(scratch_pair(model, split, (), int(scheme.finisher is not None), secret))
         prompts, policy = _prompts(corpus, model, trial), Policy(base="default" if trial.detect else "marked")
         training.messages = [[("user", prompt)] for prompt in prompts]
@@ -99,11 +99,6 @@ def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = 
             quality = measure(with_public_replies([[Message("user", prompt)] for prompt in prompts], corpus))
         else:
             quality = measure(documents, counts=lambda *_: True) if trial.marked else measure(documents)
-        if scheme.model_trainer:
-            # What the user pays is the gap to the model that there was before.
-            with scratch_pair(original, split) as before:
-                plain = compare_loss(documents, find_scheme("plain"), policy, None, before, original, progress)["loss"]
-            quality |= {"plain_loss": plain, "loss_gap": quality["loss"] - plain, "agreement": None}
         budget = replace(BUDGETS[setting.size], imitations=trial.imitations, imitation_tokens=trial.imitation_tokens)
         budget = replace(budget, imitation_steps=None) if trial.whole_imitations else budget
         if trial.thorough and setting.size == "quick":
