@@ -22,8 +22,8 @@ from splitveil.stack import Stack
 SPREAD = "spread"  # over all devices, by accelerate's device map
 DEFAULT_CACHE_BYTES = 4 << 30
 CHUNK_ALONE, CHUNK_SHARED = 1024, 256
-# The rest of the last batch is waited for this share of its time, since a batch apart reads the weights again.
-PATIENCE = 0.5
+# A batch apart reads the weights again, so each absent conversation is given this share of the last batch's time.
+PATIENCE = 0.25
 
 Result = TypeVar("Result")
 
@@ -75,19 +75,20 @@ class Engine:
     @torch.no_grad()
     def _serve(self) -> None:
         waiting: list[_Job | None] = []
-        expected, patience = set[int](), 0.0
+        last, expected, patience = set[int](), set[int](), 0.0
         while True:
             waiting = waiting or [self._arrivals.get()]
-            deadline = time.monotonic() + patience
             with suppress(Empty):
                 while True:
                     absent = expected - {id(job.memory) for job in waiting if job}
-                    waiting.append(self._arrivals.get(bool(absent), max(deadline - time.monotonic(), 0)))
+                    waiting.append(self._arrivals.get(bool(absent), patience))
             if None in waiting:
                 return
             began, jobs = time.monotonic(), [job for job in waiting if job]
             batch = [job for job in jobs if job.route == jobs[0].route]
-            expected = {id(job.memory) for job in batch}
+            running = {id(job.memory) for job in batch}
+            # Two batches that share no conversation are halves of one, which would otherwise stay apart.
+            last, expected = running, running if running & last else running | last
             self._run(batch)
             patience = PATIENCE * min(time.monotonic() - began, 0.2)
             waiting = [job for job in sorted(jobs, key=batch.__contains__) if not job.result.done()]

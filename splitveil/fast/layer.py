@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, rms_norm, silu
 
-# Below this many rows, a CPU's matrix product is faster with the weights on the left.
-FEW_ROWS = 48
+# Up to this many rows, a CPU's matrix product is faster with the weights on the left.
+FEW_ROWS = 512
 
 Attend = Callable[[Tensor, Tensor], Tensor]
 """Queries [n, heads, head width] and a layer's cache, to [n, heads * head width]."""
