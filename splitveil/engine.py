@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import TypeVar, cast
 
 import torch
@@ -40,7 +40,8 @@ class _Job:
 class Engine:
     def __init__(self, cache_bytes: int = DEFAULT_CACHE_BYTES) -> None:
         self._cache_bytes = cache_bytes
-        self._arrivals: SimpleQueue[_Job | None] = SimpleQueue()
+        # On Python 3.11 a SimpleQueue waits for ever if its timeout runs out at the wrong moment.
+        self._arrivals: Queue[_Job | None] = Queue()
         self._aside = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
         self._thread.start()
