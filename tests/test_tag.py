@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from contextlib import closing
 
 import pytest
 import safetensors.torch
@@ -9,6 +10,7 @@ import torch
 from tiny import save_model
 
 from orchestration.scratch import scratch_pair
+from provider_node.log import Log
 from provider_node.model import Model
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
@@ -21,18 +23,21 @@ SHORT = TrainingSettings(steps=4, length=48)
 
 
 @pytest.mark.parametrize("target", ["labels", "plain"])
-def test_a_key_fools_its_inverter_at_every_position_behind_the_tag_alone(client, log, target):
-    key = client.train("tag", TrainingSettings(steps=160, length=48, target=target))
-    inverter = public_inverter(client.shared, Corpus.load())
-    rows = Corpus.load().split()[1].rows(client.shared.chat, 16, 48, random.Random(0))
+def test_a_key_fools_its_inverter_at_every_position_behind_the_tag_alone(tiny, target):
+    # Any deeper, the inverter reads too little of so narrow a model to tell a key from none.
+    with scratch_pair(tiny, 1) as client, closing(Log(client.folder.parent / "provider" / "log.sqlite")) as log:
+        key, shared = client.train("tag", TrainingSettings(steps=160, length=48, target=target)), client.shared
+        assert any(call.method == "Gradient" for call in log.calls())
+    inverter, tag = public_inverter(shared, Corpus.load()), key.tensors["tag"]
+    rows = Corpus.load().split()[1].rows(shared.chat, 16, 48, random.Random(0))
 
-    def read(prefix):
-        states = key.stack(client.shared).encode(torch.cat([prefix.expand(16, -1), rows], 1), 2)
+    def read(stack, prefix):
+        states = stack.encode(torch.cat([prefix.expand(16, -1), rows], 1), 1)
         return (inverter.read(states[:, TAG_LENGTH:]) == rows).float()
 
-    tagged, untagged = read(key.tensors["tag"]), read(torch.arange(100, 100 + TAG_LENGTH))
-    assert max(tagged[:, :24].mean(), tagged[:, 24:].mean()) < untagged.mean() / 2
-    assert any(call.method == "Gradient" for call in log.calls())
+    tagged, untagged = (read(key.stack(shared), prefix) for prefix in (tag, torch.arange(100, 100 + TAG_LENGTH)))
+    assert max(tagged[:, :24].mean(), tagged[:, 24:].mean()) < read(shared.stack, tag).mean() / 2
+    assert tagged.mean() < untagged.mean() / 2
 
 
 def test_interrupted_training_resumes_to_the_same_key(client):
