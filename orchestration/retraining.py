@@ -52,8 +52,7 @@ def retrain(
     stack.model.save_pretrained(draft)
     model.chat.tokenizer.save_pretrained(draft)
     safetensors.torch.save_file({k: v.detach().cpu() for k, v in trainer.encoders().items()}, draft / ENCODERS_FILE)
-    origin = Path(model.source).resolve() if Path(model.source).is_dir() else model.source
-    write_private(draft / ORIGIN_FILE, f"{origin}\n".encode())
+    write_private(draft / ORIGIN_FILE, f"{model.location}\n".encode())
     draft.replace(folder)
     checkpoint.unlink(missing_ok=True)
     with torch.no_grad():

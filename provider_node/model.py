@@ -51,6 +51,11 @@ class Model:
             raise BadInput(f"{source} does not fit in this machine's devices")
         return cls(source, Stack(model if spread else model.to(place)), ChatFormat(tokenizer))
 
+    @property
+    def location(self) -> str:
+        """Its source, as it can be loaded from any folder."""
+        return str(Path(self.source).resolve()) if Path(self.source).is_dir() else self.source
+
     @cached_property
     def fingerprint(self) -> str:
         config = json.loads(self._fixed_parts[wire.ShareReply.PART_CONFIG])

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count, islice
-from pathlib import Path
 
 import grpc
 from google.protobuf.message import Message
@@ -35,8 +34,7 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
         self.offer.limits.CopyFrom(self._quotas.announced())
         self._most_bytes = self.offer.limits.message_bytes
         self._decoder = Decoder(model.stack, self.offer, engine)
-        source = str(Path(model.source).resolve()) if Path(model.source).is_dir() else model.source
-        log.add_model(self.offer.model, source, self.offer.dtype)
+        log.add_model(self.offer.model, model.location, self.offer.dtype)
 
     def Describe(self, request: wire.DescribeRequest, context: grpc.ServicerContext) -> wire.DescribeReply:
         with self._logged("Describe", context) as (note, _):

@@ -53,7 +53,7 @@ class Scheme:
         for one, rest in ((self, other), (other, self)):
             if one.finisher and (rest.encoder or rest.traffic):
                 raise BadInput(f"{refusal}: a finisher is trained for its own scheme's states")
-            if one.trainer and one.trainer.for_messages and rest.text_step:
+            if one.for_messages and rest.text_step:
                 raise BadInput(f"{refusal}: the key is made for given messages, and the text step would change them")
             if one.traffic and rest.encoder:
                 raise BadInput(f"{refusal}: a traffic pattern is made for its own scheme's states")
@@ -64,6 +64,10 @@ class Scheme:
             proof=self.proof or other.proof,
             key_name=(self if self.trainer else other).key_name,
         )
+
+    @property
+    def for_messages(self) -> bool:
+        return self.trainer is not None and self.trainer.for_messages
 
     def check(self, offer: DescribeReply) -> None:
         if lacking := next(filter(None, (need(offer) for need in self.needs)), None):

@@ -40,7 +40,7 @@ class UserService(ChatService):
         return wire.CheckReply(
             untrained=sorted(untrained),
             interleaved=[each.name for each in schemes if each.traffic and each.traffic.interleaved],
-            for_messages=[each.key_name for each in schemes if each.trainer and each.trainer.for_messages],
+            for_messages=[each.key_name for each in schemes if each.for_messages],
         )
 
     def Train(self, request: wire.TrainRequest, context: grpc.ServicerContext) -> Iterator[wire.TrainReply]:

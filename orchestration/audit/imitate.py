@@ -114,7 +114,7 @@ def _key(
     corpus = recipe.corpus if recipe.corpus and recipe.corpus.is_file() else None
     settings = TrainingSettings(length=recipe.length, target=recipe.target, corpus=corpus, options=recipe.options)
     settings.steps, settings.seed = recipe.steps, number
-    if scheme.trainer and scheme.trainer.for_messages:
+    if scheme.for_messages:
         texts = random.Random(number).choices(public.corpus.split()[0].texts("user"), k=OWN_MESSAGES)
         settings.messages = [[("user", text.replace("<", " ")[: recipe.length // 2])] for text in texts]
     client.keyring.path(scheme.key_name).unlink(missing_ok=True)

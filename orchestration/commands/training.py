@@ -70,7 +70,7 @@ def train(
     from user_node.schemes import find_scheme
 
     found = find_scheme(scheme, options.plugins)
-    if messages and not (found.trainer and found.trainer.for_messages):
+    if messages and not found.for_messages:
         raise BadInput(f"--messages is for a key that is made for given messages, and {scheme} has none")
     if found.model_trainer:
         folder = to or Home(home).provider.folder / "models" / found.name

@@ -56,12 +56,12 @@ def compare_loss(
     limit = key.recipe.length if key and bounded else model.stack.context
     length = limit if bounded else PIECE_TOKENS
     pieces = [piece for document in documents for piece in _pieces(document, model, length)]
-    rows, replies_only = [], bool(scheme.trainer and scheme.trainer.for_messages)
+    rows = []
     with baseline(scheme, client, model) as unchanged:
         for number, piece in enumerate(tracked(pieces, f"Measuring {scheme.name} beside plain", progress)):
             plain, draws = _predict_plain(tuple(piece), *unchanged), conversation_draws(client.folder, 0, number)
             own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, draws, client, model, limit)
-            spots = [at for at in plain if at in own and (not replies_only or piece[at[0]].role == "assistant")]
+            spots = [at for at in plain if at in own and (not scheme.for_messages or piece[at[0]].role == "assistant")]
             pairs = [(own[at], plain[at]) for at in spots if counts(at, own[at])]
             if pairs:
                 rows.append(

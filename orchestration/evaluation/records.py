@@ -58,9 +58,10 @@ def quality_of(
             scheme = client.scheme(entry.settings.scheme)
             if (key := own_key(home, scheme, model, entry.split)) and key.id != entry.key:
                 raise BadInput("the key has been trained further since")
-            documents = Corpus.load().split()[1].documents[:HELD_OUT_DOCUMENTS]
-            if scheme.trainer and scheme.trainer.for_messages:
-                documents = with_public_replies(openings[:HELD_OUT_DOCUMENTS], Corpus.load())
+            corpus = Corpus.load()
+            documents = corpus.split()[1].documents[:HELD_OUT_DOCUMENTS]
+            if scheme.for_messages:
+                documents = with_public_replies(openings[:HELD_OUT_DOCUMENTS], corpus)
             figures = compare_loss(documents, scheme, entry.settings.policy, key, client, model, progress)
         except BadInput as error:
             return saved_quality(home, entry) | {"not_measured": str(error)}

@@ -33,7 +33,7 @@ def run_evaluation(
 ) -> dict[str, Any]:
     scheme = find_scheme(settings.scheme, options.plugins)
     asked = read_questions(questions, limit) if questions else []
-    if scheme.trainer and scheme.trainer.for_messages and (text or not asked):
+    if scheme.for_messages and (text or not asked):
         raise BadInput(f"{scheme.name} carries only its key's own messages; `splitveil audit` measures it on those")
     corpus = Corpus.load(text) if text else Corpus.load().split()[1]
     documents = corpus.documents[: limit or (None if text else 3 * HELD_OUT_DOCUMENTS)]

@@ -95,7 +95,7 @@ def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = 
         measure = partial(
             compare_loss, scheme=scheme, policy=policy, key=key, client=client, model=model, progress=progress
         )
-        if scheme.trainer and scheme.trainer.for_messages:
+        if scheme.for_messages:
             quality = measure(with_public_replies([[Message("user", prompt)] for prompt in prompts], corpus))
         else:
             quality = measure(documents, counts=lambda *_: True) if trial.marked else measure(documents)
