@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from orchestration.audit.inference.result import Inference
+
 FORMAT = 1
 
 Verdict = Literal["void", "inconclusive", "leaks", "not beaten", "proved"]
@@ -134,6 +136,7 @@ class SchemeResult(Recoveries):
     verdict: Verdict
     in_words: list[str]
     checks: list[Check] = []  # Only a sealed scheme has them.
+    inference: Inference | None = None  # Only a scheme that sent stand-ins has it.
 
 
 class Control(Stored):
