@@ -10,7 +10,7 @@ from orchestration.nodes.options import DEFAULT_MODEL, NodeOptions
 from provider_node.service.model import Model
 from splitveil.errors import BadInput
 from splitveil.files import private_folder, write_private
-from splitveil.model.weights import ENCODERS_FILE, TRAINED_FOR
+from splitveil.model.weights import ENCODERS_FILE, TRAINED_FOR, TRAINED_WITH
 from splitveil.progress import Progress
 from user_node.rng import KeyedRandom
 from user_node.scheme import Scheme
@@ -51,6 +51,7 @@ def retrain(
     optimise(trainer, checkpoint, f"Training a model for {scheme.name}", progress)
     draft = private_folder(folder.with_name(f".{folder.name}.draft"))
     setattr(stack.model.config, TRAINED_FOR, f"{scheme.name} {split}")
+    setattr(stack.model.config, TRAINED_WITH, config.setting)
     stack.model.save_pretrained(draft)
     model.chat.tokenizer.save_pretrained(draft)
     safetensors.torch.save_file({k: v.detach().cpu() for k, v in trainer.encoders().items()}, draft / ENCODERS_FILE)

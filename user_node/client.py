@@ -1,12 +1,13 @@
 """The user node as a Python object."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from splitveil.errors import BadInput
 from splitveil.model.engine import Engine, pick_device
+from splitveil.model.weights import TRAINED_WITH
 from splitveil.progress import Progress, silent
 from splitveil.sealed.wire import FindDealer
 from splitveil.wire.certificates import client_identity
@@ -73,16 +74,40 @@ class Client:
     def scheme(self, name: str) -> Scheme:
         return find_scheme(name, self._plugins)
 
-    def needs_training(self, name: str) -> bool:
-        """It refuses a scheme that needs what the provider does not give."""
-        scheme = self.scheme(name)
+    def scheme_at(self, name: str, settings: Mapping[str, Any]) -> Scheme:
+        """It refuses a scheme that needs what the provider does not give, or a model that was trained otherwise."""
+        scheme = self.scheme(name).at(settings)
         scheme.check(self.client_model.model_info)
-        return scheme.trainer is not None and self.keyring.get(scheme.key_name) is None
+        if scheme.model_trainer is None:
+            return scheme
+        trained = dict(getattr(self.client_model.stack.model.config, TRAINED_WITH, {}))
+        if not scheme.hyperparameters.items() <= trained.items():
+            command = f"splitveil train {name}{_as_flags(scheme.hyperparameters)} --to FOLDER"
+            raise BadInput(f"these settings of {name} need a model of their own; run `{command}`, and serve that")
+        return scheme.at({**trained, **scheme.given})
+
+    def needs_training(self, name: str, settings: Mapping[str, Any] | None = None) -> bool:
+        scheme = self.scheme_at(name, settings or {})
+        return scheme.trainer is not None and scheme.key_in(self.keyring) is None
+
+    def key_for(self, scheme: Scheme) -> Key | None:
+        """A key that holds only settings is made here, since that takes no time and sends nothing."""
+        if (key := scheme.key_in(self.keyring)) or scheme.trainer is None:
+            return key
+        if scheme.trainer.steps == 0:
+            return self.train(scheme.name, TrainingSettings(options=dict(scheme.given), aside=True))
+        command = f"splitveil train {scheme.key_name}{_as_flags(scheme.hyperparameters)}"
+        raise BadInput(f"there is no {scheme.key_name} key for this model; run `{command}`")
 
     def train(self, name: str, settings: TrainingSettings | None = None, progress: Progress = silent) -> Key | None:
         """None says that the scheme has no key, and is ready as it is."""
         scheme, settings = self.scheme(name), settings or TrainingSettings()
         scheme.check(self.client_model.model_info)
+        if settings.aside:
+            options = scheme.at(settings.options).hyperparameters
+            settings = settings.model_copy(update={"options": options, "aside": bool(options)})
+        if untrained := settings.options.keys() & (scheme.settings.model_fields if scheme.settings else ()):
+            raise BadInput(f"{min(untrained)} is no part of a key; give it to `run` or `chat` with --set")
         if scheme.trainer is None:
             if settings.options:
                 raise BadInput(f"{name} has no key, so there is nothing to --set")
@@ -111,14 +136,15 @@ class Client:
         return self.open(settings_of(choices))
 
     def open(self, settings: ConversationSettings) -> Conversation:
-        scheme = self.scheme(settings.scheme)
-        if self.needs_training(settings.scheme):
-            raise BadInput(f"there is no {scheme.key_name} key for this model; run `splitveil train {scheme.key_name}`")
-        key = self.keyring.get(scheme.key_name) if scheme.trainer else None
-        rng = conversation_rng(self.folder, settings.seed, settings.index)
+        scheme = self.scheme_at(settings.scheme, settings.settings)
+        key, rng = self.key_for(scheme), conversation_rng(self.folder, settings.seed, settings.index)
         ledger = self._ledger if settings.record else None
-        settings = settings.model_copy(update={"record": ledger is not None})
+        settings = settings.model_copy(update={"record": ledger is not None, "settings": dict(scheme.given)})
         text_step = scheme.start_text_step(settings.policy, rng)
         sampling, link = sampling_for(settings, self.remote, rng), Link(self.remote, ConversationLedger(ledger))
         backend = SplitBackend(ProtocolContext(scheme, settings, key, rng, sampling, self.client_model, link))
         return Conversation(settings, text_step, backend, self._transcript)
+
+
+def _as_flags(settings: Mapping[str, Any]) -> str:
+    return "".join(f" --set {name}={value}" for name, value in settings.items())

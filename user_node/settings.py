@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -12,6 +12,8 @@ from pydantic import (
     SerializationInfo,
     SerializerFunctionWrapHandler,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_serializer,
     model_validator,
 )
@@ -24,9 +26,24 @@ ENDPOINT_NAME = re.compile("openai-[0-9a-f]{12}")  # A conversation's retries an
 DEFAULT_LENGTH = 256  # tokens of a conversation that a key holds for
 _DECODING = ("max_new_tokens", "temperature", "top_p")
 
+Wire = Literal["bfloat16", "float16"]
+
 
 def is_sealed(scheme: str) -> bool:
     return "sealed" in scheme.split("+")
+
+
+class Settings(BaseModel):
+    """A subclass declares a scheme's settings, which `--set NAME=VALUE` and a script's `settings` choose."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any, info: ValidationInfo) -> Any:
+        """Pydantic reads a number from text, but not where it is one of a `Literal`'s choices."""
+        kind = cls.model_fields[info.field_name or ""].annotation
+        return next((each for each in get_args(kind) if get_origin(kind) is Literal and str(each) == value), value)
 
 
 class Choices(BaseModel):
@@ -35,13 +52,14 @@ class Choices(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     scheme: str = DEFAULT_SCHEME
+    settings: dict[str, Any] = {}  # the scheme's own, by name
     system: str | None = None
     watch: list[str] = []
     # These three defaults are a split model's. An upstream is told only of the ones that were given.
     max_new_tokens: int = Field(default=128, ge=1)
     temperature: float | None = Field(default=0, ge=0, le=100)  # None samples as the model's generation_config says
     top_p: float = Field(default=1, ge=1e-6, le=1)
-    wire: Literal["bfloat16", "float16"] | None = None  # None sends states in the model's own dtype
+    wire: Wire | None = None  # None sends states in the model's own dtype
     seed: int | None = None
     pad: int | None = Field(default=None, ge=2, le=1024)  # sealed tells lengths only in buckets of so many tokens
 
@@ -69,6 +87,7 @@ class ConversationSettings(Choices):
     def _dump(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, Any]:
         """A default that was written out would be read back as given, so it is left out unless asked for by name."""
         unset = {*_DECODING, "pad"} - self.model_fields_set - set(info.include or ())
+        unset |= set() if self.settings else {"settings"}
         return {name: value for name, value in dump(self).items() if name not in unset}
 
 
@@ -93,4 +112,5 @@ class TrainingSettings(BaseModel):
     size: Literal["quick", "full"] | None = None
     options: dict[str, Any] = {}  # the scheme's own hyperparameters
     messages: list[list[tuple[str, str]]] = []  # conversations, as roles and texts, for a key that is made for them
+    aside: bool = False  # True takes `options` as a conversation's settings, whose key never replaces the main one
     seed: int | None = None

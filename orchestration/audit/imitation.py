@@ -49,6 +49,10 @@ def imitate(entry: ConversationEntry, public: Public, scratch: Scratch, plugins:
         scheme = find_scheme(entry.settings.scheme, plugins)
     except BadInput:
         return ImitatedScheme("", [], f"{entry.settings.scheme} is not built in; give audit its --plugin")
+    try:
+        scheme = scheme.at(entry.settings.settings)
+    except BadInput as error:
+        return ImitatedScheme("", [], f"its plugin has changed, and {error}")
     if scheme.protocol and scheme.protocol is not SEALED.protocol:
         return ImitatedScheme("", [], f"{scheme.name} has a protocol of its own, which the audit cannot imitate")
     if scheme.encoder is None and not _has_text_to_learn(scheme):
@@ -69,7 +73,7 @@ def imitate(entry: ConversationEntry, public: Public, scratch: Scratch, plugins:
     sources = [inspect.getsourcefile(inspect.getmodule(part) or Scheme) for part in parts if part]
     method = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources if source))
     about = public.budget.imitation_tokens, entry.split, config or scheme.name, parts[0] and entry.settings.policy
-    method.update(repr(about).encode())
+    method.update(repr((about, scheme.given) if scheme.settings else about).encode())
     name, encoders = method.hexdigest()[:16], list[Callable[[], Imitation]]()
     for number in range(public.budget.imitations):
         make = partial(_make, scheme, entry.settings.policy, config, public, partial(scratch, entry), number)

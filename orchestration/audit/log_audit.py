@@ -164,7 +164,8 @@ class LogAuditor:
 
             for truth in truths:
                 entry = truth.entry
-                if (method := f"{entry.settings.scheme} {entry.split} {entry.recipe}") not in methods:
+                method = f"{entry.settings.scheme} {entry.split} {entry.recipe} {entry.scheme_settings}"
+                if method not in methods:
                     methods[method] = imitate(entry, public, scratch, self._plugins)
                 imitated[truth] = methods[method]
                 quality[truth] = Quality(

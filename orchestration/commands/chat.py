@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from orchestration.commands.options import (
     SCHEME_FLAGS,
+    Assignments,
     HomePath,
     MaxNewTokens,
     Plugins,
@@ -21,7 +22,7 @@ from orchestration.commands.options import (
 )
 from orchestration.home import DEFAULT_HOME, Home
 from orchestration.nodes import processes
-from orchestration.nodes.options import NodeOptions, Pad
+from orchestration.nodes.options import NodeOptions, Pad, assignments
 from orchestration.scripts.play import converse, new_run, play
 from orchestration.scripts.script import read_script
 from orchestration.scripts.session import Session
@@ -37,6 +38,7 @@ def run(
     options: NodeOptions,
     script: Annotated[Path, Argument(help="YAML, or JSON Lines with one conversation a line.")],
     scheme: SchemeName = None,
+    assigned: Assignments = None,
     policy: PolicyName = None,
     seed: Seed = None,
     max_new_tokens: MaxNewTokens = None,
@@ -44,7 +46,9 @@ def run(
     home: HomePath = DEFAULT_HOME,
 ) -> None:
     """Play a script, starting the nodes and training a key if need be."""
-    given = _given(policy, scheme=scheme, seed=seed, pad=pad, max_new_tokens=max_new_tokens, record=options.user.record)
+    given = _given(
+        policy, assigned, scheme=scheme, seed=seed, pad=pad, max_new_tokens=max_new_tokens, record=options.user.record
+    )
     conversations = read_script(script, given)
     with _session(Home(home), options) as session:
         play(session, conversations)
@@ -54,6 +58,7 @@ def run(
 def chat(
     options: NodeOptions,
     scheme: SchemeName = None,
+    assigned: Assignments = None,
     policy: PolicyName = None,
     system: Annotated[str | None, Option(help="A system message.")] = None,
     seed: Seed = None,
@@ -69,7 +74,9 @@ def chat(
     parse_marks(system or "")
     decoding = {"max_new_tokens": max_new_tokens, "temperature": temperature, "top_p": top_p}
     settings = ConversationSettings(
-        **_given(policy, scheme=scheme, system=system, seed=seed, pad=pad, record=options.user.record, **decoding)
+        **_given(
+            policy, assigned, scheme=scheme, system=system, seed=seed, pad=pad, record=options.user.record, **decoding
+        )
     )
     with _session(Home(home), options) as session:
         converse(session, settings)
@@ -78,6 +85,7 @@ def chat(
 def preview(
     text: Annotated[str | None, Argument(help="A message.", show_default="standard input")] = None,
     scheme: SchemeName = None,
+    assigned: Assignments = None,
     policy: PolicyName = None,
     seed: Seed = None,
     home: HomePath = DEFAULT_HOME,
@@ -91,7 +99,8 @@ def preview(
     from user_node.schemes import find_scheme
 
     rng = conversation_rng(Home(home).user.folder, seed, 0)
-    outgoing = find_scheme(scheme or DEFAULT_SCHEME, plugins or []).start_text_step(chosen, rng).hide(message)
+    found = find_scheme(scheme or DEFAULT_SCHEME, plugins or []).at(assignments("--set", assigned))
+    outgoing = found.start_text_step(chosen, rng).hide(message)
     print(harmless(outgoing.text) if sys.stdout.isatty() else outgoing.text)
     for warning in outgoing.warnings:
         note(f"warning: {warning}", "yellow")
@@ -106,6 +115,6 @@ def _session(home: Home, options: NodeOptions) -> Iterator[Session]:
         yield session
 
 
-def _given(policy: str | None, **choices: Any) -> dict[str, Any]:
-    choices |= {"policy": policy and Policy.load(policy), "run": new_run()}
+def _given(policy: str | None, assigned: list[str] | None, **choices: Any) -> dict[str, Any]:
+    choices |= {"policy": policy and Policy.load(policy), "settings": assignments("--set", assigned), "run": new_run()}
     return {name: value for name, value in choices.items() if value is not None}

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from orchestration.commands.options import SCHEME_FLAGS, HomePath, PolicyName, SchemeName, node_flags
+from orchestration.commands.options import SCHEME_FLAGS, Assignments, HomePath, PolicyName, SchemeName, node_flags
 from orchestration.home import DEFAULT_HOME, Home
-from orchestration.nodes.options import NodeOptions
+from orchestration.nodes.options import NodeOptions, assignments
 from orchestration.terminal import progress_bars
 from user_node.settings import DEFAULT_SCHEME, ConversationSettings
 from user_node.standin.policy import Policy
@@ -20,6 +20,7 @@ def evaluate(
     text: Annotated[Path | None, Argument(help="Text or JSON Lines.", show_default="held-out public text")] = None,
     questions: Annotated[Path | None, Option(help="JSON Lines of prompt and answers, or SQuAD's JSON.")] = None,
     scheme: SchemeName = None,
+    assigned: Assignments = None,
     policy: PolicyName = None,
     limit: Annotated[int | None, Option(min=1, help="The most documents or questions to use.")] = None,
     max_new_tokens: Annotated[int, Option(min=1, help="For each answer.")] = 48,
@@ -28,6 +29,7 @@ def evaluate(
     """Print a scheme's quality beside plain, as JSON. The whole model runs here; no provider sees the text."""
     chosen = Policy.load(policy or "default")
     settings = ConversationSettings(scheme=scheme or DEFAULT_SCHEME, policy=chosen, max_new_tokens=max_new_tokens)
+    settings.settings = dict(assignments("--set", assigned))
 
     from orchestration.evaluation.run import run_evaluation
 

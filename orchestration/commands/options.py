@@ -16,6 +16,9 @@ SchemeName = Annotated[
     str | None,
     Option("--scheme", help="A name from docs/schemes.md, or several joined with +.", show_default="standin"),
 ]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="One of the scheme's own settings.")
+]
 PolicyName = Annotated[str | None, Option("--policy", help="What standin hides: default, strict, marked or a file.")]
 Seed = Annotated[int | None, Option("--seed", help="Repeat the private random choices, in this home only.")]
 MaxNewTokens = Annotated[int | None, Option("--max-new-tokens", min=1, help="For each reply.", show_default="128")]

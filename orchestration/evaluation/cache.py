@@ -16,7 +16,6 @@ from splitveil.model.chat import Message
 from splitveil.progress import Progress
 from user_node.client import Client
 from user_node.records.ledger import ConversationEntry
-from user_node.scheme import Scheme
 from user_node.settings import is_sealed
 from user_node.training.keys import Key, Keyring
 
@@ -33,13 +32,20 @@ def save_quality(home: Home, entry: ConversationEntry, figures: dict[str, Any]) 
     write_private(_path(home, entry), json.dumps(saved_quality(home, entry) | figures).encode())
 
 
-def own_key(home: Home, scheme: Scheme, model: Model, split: int) -> Key | None:
-    if scheme.trainer is None:
+def keyring_of(home: Home, model: Model, split: int) -> Keyring:
+    return Keyring(home.user.folder / "keys", model.fingerprint, split, str(model.stack.device))
+
+
+def _key_used(entry: ConversationEntry, keyring: Keyring) -> Key | None:
+    """Finds the very key that a conversation used, which may since have been replaced."""
+    if (recipe := entry.recipe) is None:
         return None
-    key = Keyring(home.user.folder / "keys", model.fingerprint, split, str(model.stack.device)).get(scheme.key_name)
-    if key is None:
-        raise BadInput(f"there is no {scheme.key_name} key for this model and split; run `splitveil train` first")
-    return key
+    stored = list(keyring.stored(recipe.scheme))
+    if own := next((each for each in stored if each.id == entry.key), None):
+        return keyring.loaded(own.path)
+    if any(each.config.setting == recipe.setting and each.done > recipe.steps for each in stored):
+        raise BadInput("its key has since given way to one with more training steps")
+    raise BadInput("its key is no longer in user/keys")
 
 
 def quality_of(
@@ -60,14 +66,15 @@ def quality_of(
             return saved_quality(home, entry) | {"not_measured": slow}
         try:
             client = scratch(entry)
-            scheme = client.scheme(entry.settings.scheme)
-            if (key := own_key(home, scheme, model, entry.split)) and key.id != entry.key:
-                raise BadInput("the key has been trained further since")
+            scheme = client.scheme_at(entry.settings.scheme, entry.settings.settings)
+            key = _key_used(entry, keyring_of(home, model, entry.split))
             corpus = Corpus.load()
             documents = corpus.split()[1].documents[:HELD_OUT_DOCUMENTS]
             if scheme.for_messages:
                 documents = with_public_replies(openings[:HELD_OUT_DOCUMENTS], corpus)
-            figures = compare_loss(documents, scheme, entry.settings.policy, key, client, model, progress)
+            figures = compare_loss(
+                documents, scheme, entry.settings.policy, key, client, model, progress, wire=entry.settings.wire
+            )
         except BadInput as error:
             return saved_quality(home, entry) | {"not_measured": str(error)}
         save_quality(home, entry, figures | {"text": "held-out public text"})
@@ -76,4 +83,9 @@ def quality_of(
 
 def _path(home: Home, entry: ConversationEntry) -> Path:
     about = METHOD, entry.settings.scheme, entry.settings.policy.model_dump_json(), entry.model, entry.split, entry.key
-    return home.user.folder / "quality" / f"{hashlib.sha256(repr(about).encode()).hexdigest()[:16]}.json"
+    # A key's id covers its hyperparameters. The other settings are added only if there are any.
+    keyed = entry.recipe.options if entry.recipe else {}
+    more = {name: value for name, value in entry.scheme_settings.items() if name not in keyed}
+    more |= {"wire": entry.settings.wire} if entry.settings.wire else {}
+    name = hashlib.sha256(repr((*about, *sorted(more.items()))).encode()).hexdigest()[:16]
+    return home.user.folder / "quality" / f"{name}.json"

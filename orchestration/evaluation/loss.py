@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import stats
 from torch.nn.functional import cross_entropy
 
@@ -27,7 +28,7 @@ from user_node.messages.marks import parse_marks
 from user_node.protocol import ProtocolContext
 from user_node.rng import KeyedRandom, conversation_rng
 from user_node.scheme import Scheme
-from user_node.settings import ConversationSettings
+from user_node.settings import ConversationSettings, Wire
 from user_node.split.inference import SplitInference
 from user_node.split.prompt import Prompt, real_offset, render, withheld
 from user_node.standin.policy import Policy
@@ -35,7 +36,9 @@ from user_node.text import Outgoing, TextStep
 from user_node.training.keys import Key
 
 PIECE_TOKENS, LONGEST_PIECE = 256, 1024
+STRETCHES = 4
 
+Array = NDArray[np.float64]
 Spot = tuple[int, int, int]
 """A real token: its message, its offset in that, and the token."""
 
@@ -56,34 +59,45 @@ def compare_loss(
     model: Model,
     progress: Progress,
     counts: Callable[[Spot, Prediction], bool] = lambda _, prediction: not prediction.swapped,
+    wire: Wire | None = None,
 ) -> dict[str, Any]:
     """`counts` picks the tokens that are scored. A finisher also predicts those that its text step swapped."""
     bounded = key is not None and scheme.trainer is not None and scheme.trainer.bounded
     limit = key.config.length if key and bounded else model.stack.context
     length = limit if bounded else PIECE_TOKENS
     pieces = [piece for document in documents for piece in _pieces(document, model, length)]
+    settings = ConversationSettings(scheme=scheme.name, settings=dict(scheme.given), policy=policy, wire=wire)
     rows = []
     with baseline(scheme, client, model) as unchanged:
         for number, piece in enumerate(tracked(pieces, f"Measuring {scheme.name} beside plain", progress)):
             plain, rng = _predict_plain(tuple(piece), *unchanged), conversation_rng(client.folder, 0, number)
-            own = plain if scheme.name == "plain" else _predict(piece, scheme, policy, key, rng, client, model, limit)
+            same = scheme.name == "plain" and not wire
+            own = plain if same else _predict(piece, scheme, settings, key, rng, client, model, limit)
             spots = [at for at in plain if at in own and (not scheme.for_messages or piece[at[0]].role == "assistant")]
             pairs = [(own[at], plain[at]) for at in spots if counts(at, own[at])]
             if pairs:
-                rows.append(
-                    np.sum([(a.loss, b.loss, a.expected == b.expected, 1, a.local_loss) for a, b in pairs], axis=0)
-                )
-    if not rows:
+                rows.append(np.array([(a.loss, b.loss, a.expected == b.expected, 1, a.local_loss) for a, b in pairs]))
+    if sum(map(len, rows)) < 2:
         raise BadInput("the text is too short to measure")
-    loss, plain_loss, agreed, count, local_loss = np.sum(rows, axis=0).tolist()
-    gap, spread = (loss - plain_loss) / count, None
-    if len(rows) > 1:
-        error = np.std([row[0] - row[1] - gap * row[3] for row in rows], ddof=1) * len(rows) ** 0.5 / count
-        spread = float(stats.t.ppf(0.975, len(rows) - 1) * error)
-    figures = {"loss": loss / count, "plain_loss": plain_loss / count, "loss_gap": gap, "loss_gap_error": spread}
-    if scheme.finisher:
-        figures |= {"local_loss": local_loss / count, "gain_kept": (local_loss - loss) / (local_loss - plain_loss)}
-    return figures | {"agreement": agreed / count, "tokens": int(count)}
+    return _figures(rows, scheme.finisher is not None)
+
+
+def _figures(pieces: Sequence[Array], has_control: bool) -> dict[str, Any]:
+    """Each figure comes with its error, which is half the width of its 95% interval.
+
+    Neighbouring tokens are alike, so the spread is taken between pieces, or between the stretches of a lone piece.
+    """
+    blocks = pieces if len(pieces) > 1 else np.array_split(pieces[0], min(STRETCHES, len(pieces[0])))
+    loss, plain, agreed, count, local = np.array([block.sum(0) for block in blocks]).T
+    ratios = {"loss": (loss, count), "plain_loss": (plain, count), "loss_gap": (loss - plain, count)}
+    if has_control:
+        ratios |= {"local_loss": (local, count), "gain_kept": (local - loss, local - plain)}
+    figures: dict[str, Any] = {}
+    for name, (above, below) in (ratios | {"agreement": (agreed, count)}).items():
+        figures[name] = ratio = float(above.sum() / below.sum())
+        standard = np.std(above - ratio * below, ddof=1) * len(blocks) ** 0.5 / abs(below.sum())
+        figures[f"{name}_error"] = float(stats.t.ppf(0.975, len(blocks) - 1) * standard)
+    return figures | {"tokens": int(count.sum())}
 
 
 def with_public_replies(openings: Sequence[Sequence[Message]], corpus: Corpus) -> list[list[Message]]:
@@ -106,25 +120,26 @@ def _pieces(document: Sequence[Message], model: Model, length: int) -> Iterator[
 
 @lru_cache(16)  # An audit compares each of its schemes with plain on the same text.
 def _predict_plain(messages: tuple[Message, ...], client: Client, model: Model) -> dict[Spot, Prediction]:
-    return _predict(messages, client.scheme("plain"), Policy(), None, KeyedRandom.fresh(), client, model, LONGEST_PIECE)
+    scheme, settings = client.scheme("plain"), ConversationSettings(scheme="plain")
+    return _predict(messages, scheme, settings, None, KeyedRandom.fresh(), client, model, LONGEST_PIECE)
 
 
 @torch.no_grad()
 def _predict(
     messages: Sequence[Message],
     scheme: Scheme,
-    policy: Policy,
+    settings: ConversationSettings,
     key: Key | None,
     rng: KeyedRandom,
     client: Client,
     model: Model,
     limit: int,
 ) -> dict[Spot, Prediction]:
-    link, settings = ScoringLink(client.remote, model.stack), ConversationSettings(scheme=scheme.name, policy=policy)
+    link = ScoringLink(client.remote, model.stack)
     context = ProtocolContext(scheme, settings, key, rng, Sampling(), client.client_model, link)
     with closing(scheme.start_protocol(context)) as protocol:
         finisher = protocol.finisher if isinstance(protocol, SplitInference) else None
-        history = _as_sent(messages, scheme.start_text_step(policy, rng), finisher)
+        history = _as_sent(messages, scheme.start_text_step(settings.policy, rng), finisher)
         prompt, rendering = render(history, model.chat)
         limit = min(limit, model.stack.context - protocol.prefix_length, LONGEST_PIECE)
         pairs = prompt.real(prompt.tokens) if finisher else list(enumerate(prompt.tokens))

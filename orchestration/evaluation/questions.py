@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -87,9 +87,13 @@ def compare_answers(
     client: Client,
     plain_client: Client,
     progress: Progress,
+    settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     def found(question: Question, name: str, asker: Client) -> bool | None:
-        with asker.conversation(scheme=name, policy=policy, max_new_tokens=max_new_tokens) as conversation:
+        own = dict(settings or {}) if name == scheme else {}
+        with asker.conversation(
+            scheme=name, settings=own, policy=policy, max_new_tokens=max_new_tokens
+        ) as conversation:
             try:
                 return holds_answer(conversation.say(question.prompt).reply, question.answers)
             except BadInput:

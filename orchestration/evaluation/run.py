@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestration.evaluation.baseline import baseline
-from orchestration.evaluation.cache import HELD_OUT_DOCUMENTS, own_key, save_quality
+from orchestration.evaluation.cache import HELD_OUT_DOCUMENTS, keyring_of, save_quality
 from orchestration.evaluation.loss import compare_loss
 from orchestration.evaluation.questions import compare_answers, read_questions
 from orchestration.home import Home
@@ -22,7 +22,6 @@ from splitveil.progress import Progress, silent
 from user_node.records.ledger import ConversationEntry
 from user_node.schemes import find_scheme
 from user_node.settings import ConversationSettings, is_sealed
-from user_node.training.keys import Keyring
 
 
 def run_evaluation(
@@ -34,7 +33,7 @@ def run_evaluation(
     limit: int | None,
     progress: Progress,
 ) -> dict[str, Any]:
-    scheme = find_scheme(settings.scheme, options.plugins)
+    scheme = find_scheme(settings.scheme, options.plugins).at(settings.settings)
     asked = read_questions(questions, limit) if questions else []
     if scheme.for_messages and (text or not asked):
         raise BadInput(f"{scheme.name} carries only its key's own messages; `splitveil audit` measures it on those")
@@ -46,11 +45,11 @@ def run_evaluation(
     model = Model.load(source, options.device or "auto", dtype)
     split = next(each for each in (options.split, last.split, default_split(model.stack)) if each is not None)
     figures: dict[str, Any] = {}
-    key = own_key(home, scheme, model, split)
+    key = scheme.key_in(keyring := keyring_of(home, model, split))
     with scratch_pair(model, split, options.plugins, options.tail or (key.config.tail if key else 0)) as client:
         progress("Loading the model", 1, 1)
-        scheme.check(client.client_model.model_info)
-        client.keyring = Keyring(home.user.folder / "keys", model.fingerprint, split, str(client.client_model.device))
+        scheme, client.keyring = client.scheme_at(scheme.name, scheme.given), keyring
+        key, settings = client.key_for(scheme), settings.model_copy(update={"settings": dict(scheme.given)})
         if is_sealed(scheme.name):
             client.prepare_sealed(progress)
             progress = _pruning(Home(client.folder.parent), progress)
@@ -60,8 +59,10 @@ def run_evaluation(
         if asked:
             with baseline(scheme, client, model) as (plain, _):
                 choices = scheme.name, settings.policy, settings.max_new_tokens
-                figures |= compare_answers(asked, *choices, client, plain, progress)
-    entry = ConversationEntry(settings=settings, model=model.fingerprint, split=split, key=key.id if key else "")
+                figures |= compare_answers(asked, *choices, client, plain, progress, scheme.given)
+    entry = ConversationEntry(settings=settings, model=model.fingerprint, split=split)
+    if key:
+        entry.key, entry.recipe = key.id, key.config
     save_quality(home, entry, figures)
     return figures
 

@@ -11,7 +11,7 @@ from orchestration.scripts.script import Scripted
 from orchestration.scripts.session import Chat, Session
 from orchestration.terminal import err, note, progress_bars, show, show_quoted, show_reply
 from splitveil.errors import BadInput
-from splitveil.v1.user_pb2 import ChatReply, CheckReply
+from splitveil.v1.user_pb2 import ChatReply
 from user_node.messages.marks import parse_marks
 from user_node.settings import ConversationSettings, TrainingSettings, is_sealed
 
@@ -30,15 +30,23 @@ def given_messages(script: Sequence[Scripted]) -> list[list[tuple[str, str]]]:
     ]
 
 
-def ensure_keys(session: Session, script: Sequence[Scripted], tokens: int) -> CheckReply:
-    """A missing key is trained for conversations of about so many tokens, within reason."""
-    checked = session.check(sorted({settings.scheme for settings, _ in script}))
+def ensure_keys(session: Session, script: Sequence[Scripted], tokens: int) -> set[str]:
+    """A missing key is trained for conversations of about so many tokens. Gives the schemes that interleave."""
+    groups: dict[str, list[Scripted]] = {}
+    # The main keys come first, since a key for other settings takes the rest of its hyperparameters from them.
+    for each in sorted(script, key=lambda each: (bool(each.settings.settings), each.settings.scheme)):
+        groups.setdefault(repr((each.settings.scheme, sorted(each.settings.settings.items()))), []).append(each)
+    checked = [session.check(own[0].settings.scheme, own[0].settings.settings) for own in groups.values()]
     if any(is_sealed(settings.scheme) for settings, _ in script):
         with progress_bars() as progress:
             session.prepare_sealed(progress)
-    for scheme in checked.untrained:
-        settings = TrainingSettings(at_least=min(tokens, LONGEST_UNASKED))
-        if scheme in checked.for_messages:
+    for own in groups.values():
+        scheme = own[0].settings.scheme
+        # An earlier group may have made the same key.
+        if not (found := session.check(scheme, own[0].settings.settings)).untrained:
+            continue
+        settings = TrainingSettings(at_least=min(tokens, LONGEST_UNASKED), options=own[0].settings.settings, aside=True)
+        if found.for_messages:
             settings.messages = given_messages(
                 [each for each in script if each.turns and each.settings.scheme == scheme]
             )
@@ -46,7 +54,7 @@ def ensure_keys(session: Session, script: Sequence[Scripted], tokens: int) -> Ch
         with progress_bars() as progress:
             summary = session.train(scheme, settings, progress)
         note(f"Trained {summary}.")
-    return checked
+    return {scheme for each in checked for scheme in each.interleaved}
 
 
 def play(session: Session, script: Sequence[Scripted]) -> None:
@@ -54,7 +62,7 @@ def play(session: Session, script: Sequence[Scripted]) -> None:
 
     Those of a scheme that interleaves take each turn together, and are shown in that order all the same.
     """
-    interleaved = ensure_keys(session, script, max(map(_likely_tokens, script))).interleaved
+    interleaved = ensure_keys(session, script, max(map(likely_tokens, script)))
     for first in range(0, len(script), OPEN_AT_ONCE):
         group = script[first : first + OPEN_AT_ONCE]
         with ThreadPoolExecutor(OPEN_AT_ONCE) as pool, ExitStack() as stack:
@@ -99,7 +107,7 @@ def converse(session: Session, settings: ConversationSettings) -> None:
                     note(f"  swapped {kind}: {real} → {sent}", "dim")
 
 
-def _likely_tokens(scripted: Scripted) -> int:
+def likely_tokens(scripted: Scripted) -> int:
     settings, turns = scripted
     written = len("".join([settings.system or "", *turns])) // 3
     return written + len(turns) * (settings.max_new_tokens + SPARE_TOKENS) + 2 * SPARE_TOKENS

@@ -104,11 +104,24 @@ def _resolve(
         choices["policy"] = Policy.load(str(beside) if beside.is_file() else choices["policy"])
     said = "\n".join((system | turns).values())
     choices |= {"watch": [_as_spelt_in(said, value) for value in script.watch + conversation.watch], "index": index}
+    settled = {"settings": _scheme_settings(script, conversation, overrides)}
     try:
-        settings = settings_of({"name": f"conversation-{index + 1}"} | choices | overrides)
+        settings = settings_of({"name": f"conversation-{index + 1}"} | choices | overrides | settled)
     except BadInput as error:
         raise refusal(here, str(error)) from None
     return Scripted(settings, list(turns.values()))
+
+
+def _scheme_settings(script: _Script, conversation: _Conversation, overrides: dict[str, Any]) -> dict[str, Any]:
+    """Settings belong to the scheme that they were written for, and go with it if another takes its place."""
+    scheme, settings = "", dict[str, Any]()
+    written = [each.model_dump(exclude_unset=True, include={"scheme", "settings"}) for each in (script, conversation)]
+    for level in (*written, overrides):
+        chosen = level.get("scheme", scheme)
+        if scheme and set(scheme.split("+")).isdisjoint(chosen.split("+")):
+            settings = {}
+        scheme, settings = chosen, settings | level.get("settings", {})
+    return settings
 
 
 def _as_spelt_in(said: str, value: str) -> str:

@@ -1,7 +1,9 @@
 """Commands call the user node's gRPC service through a session."""
 
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Mapping
 from queue import SimpleQueue
+from typing import Any
 
 from orchestration.home import Home
 from splitveil.errors import BadInput, Fault
@@ -32,9 +34,9 @@ class Session:
         with calling(PEER):
             return self._stub.Status(wire.StatusRequest())
 
-    def check(self, schemes: Iterable[str]) -> wire.CheckReply:
+    def check(self, scheme: str, settings: Mapping[str, Any]) -> wire.CheckReply:
         with calling(PEER):
-            return self._stub.Check(wire.CheckRequest(schemes=schemes))
+            return self._stub.Check(wire.CheckRequest(schemes=[scheme], settings=json.dumps(settings)))
 
     def train(self, scheme: str, settings: TrainingSettings, progress: Progress) -> str:
         with calling(PEER):

@@ -16,6 +16,7 @@ from splitveil.model.slice import ModelSlice
 
 ENCODERS_FILE = "encoders.safetensors"  # in a model's folder
 TRAINED_FOR = "splitveil_trained_for"  # in its config
+TRAINED_WITH = "splitveil_trained_with"  # the hyperparameters, beside that
 # Even an empty model takes memory and time for each of its layers and experts, and a config for each of its labels.
 MOST_PARTS, MOST_EXPERTS_IN_ALL, LARGEST_SIZE = 2048, 1 << 16, 1 << 24
 _COUNTS_PARTS = re.compile(r"(num|n)_(\w+_)?(layer|head|expert|label|block|group|codebook)s?|\w+_(layers|experts)")

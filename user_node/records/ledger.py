@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -49,6 +49,12 @@ class ConversationEntry(BaseModel):
     split: int
     key: str = ""
     recipe: TrainingConfig | None = None
+
+    @property
+    def scheme_settings(self) -> dict[str, Any]:
+        """Gives each of the scheme's settings as it was in force, whether it was chosen or was the default."""
+        chosen = {name: value for name, value in self.settings.settings.items() if not self.recipe or name != "batch"}
+        return chosen | (self.recipe.setting if self.recipe else {})
 
 
 class LedgerConversation(NamedTuple):

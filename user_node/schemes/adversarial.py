@@ -73,4 +73,9 @@ class AdversarialTrainer(ModelTrainer):
         return sampled_softmax_loss(LOGIT_SCALE * read, self.codes, tokens.flatten(), negatives)
 
 
-ADVERSARIAL = Scheme("adversarial", model_trainer=AdversarialTrainer, needs=(trained_for("adversarial"),))
+ADVERSARIAL = Scheme(
+    "adversarial",
+    model_trainer=AdversarialTrainer,
+    needs=(trained_for("adversarial"),),
+    about="Uses a model that the provider trained to make its first layers' output hard to read.",
+)

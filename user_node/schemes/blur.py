@@ -98,4 +98,12 @@ def _embedded(client_model: ClientModel, tokens: list[int]) -> Tensor:
     return embedded.float().cpu()
 
 
-BLUR = Scheme("blur", text_step=Masks, encoder=BlurEncoder, finisher=SideFinisher, trainer=BlurTrainer, needs=NEEDS)
+BLUR = Scheme(
+    "blur",
+    text_step=Masks,
+    encoder=BlurEncoder,
+    finisher=SideFinisher,
+    trainer=BlurTrainer,
+    needs=NEEDS,
+    about="Sends a noisy summary in place of names, numbers and keys, and writes the reply on your machine.",
+)

@@ -77,4 +77,10 @@ class DescentEncoder(Encoder):
         return sent
 
 
-DESCENT = Scheme("descent", encoder=DescentEncoder, trainer=DescentSettings, needs=(first_layers,))
+DESCENT = Scheme(
+    "descent",
+    encoder=DescentEncoder,
+    trainer=DescentSettings,
+    needs=(first_layers,),
+    about="Searches for other input that has the same effect on the model as your text, and sends that.",
+)

@@ -24,4 +24,9 @@ class LastPosition(Traffic):
         return super().exchange(self.place(start + len(states) - 1), states[-1:], sampling, link)
 
 
-HEAD_ONLY = Scheme("head-only", traffic=LastPosition, needs=(all_layers,))
+HEAD_ONLY = Scheme(
+    "head-only",
+    traffic=LastPosition,
+    needs=(all_layers,),
+    about="Runs every layer on your machine, and leaves the provider only the pick of each next token.",
+)

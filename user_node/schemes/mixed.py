@@ -79,4 +79,10 @@ class MixedEncoder(Encoder):
         return torch.stack([rng.choice(states)[index] for index, rng in enumerate(picks)])
 
 
-MIXED = Scheme("mixed", encoder=MixedEncoder, model_trainer=MixedTrainer, needs=(trained_for("mixed"),))
+MIXED = Scheme(
+    "mixed",
+    encoder=MixedEncoder,
+    model_trainer=MixedTrainer,
+    needs=(trained_for("mixed"),),
+    about="Runs each token through one of several sets of first layers, picked at random.",
+)

@@ -38,4 +38,9 @@ class NoisyEmbeddings(Encoder):
         return states + self._scale * torch.stack(noise).to(states)
 
 
-NOISE = Scheme("noise", encoder=NoisyEmbeddings, trainer=NoiseSettings)
+NOISE = Scheme(
+    "noise",
+    encoder=NoisyEmbeddings,
+    trainer=NoiseSettings,
+    about="Adds random noise to the numbers that stand for each token.",
+)

@@ -16,4 +16,10 @@ class ParallelTrainer(DistillationTrainer):
         return [rng.randrange(self.client_model.chat.backend.get_vocab_size())]
 
 
-PARALLEL = Scheme("parallel", finisher=SideFinisher, trainer=ParallelTrainer, needs=NEEDS)
+PARALLEL = Scheme(
+    "parallel",
+    finisher=SideFinisher,
+    trainer=ParallelTrainer,
+    needs=NEEDS,
+    about="Has the provider run the middle layers, and picks each token of the reply on your machine.",
+)

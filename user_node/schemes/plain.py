@@ -2,4 +2,6 @@
 
 from user_node.scheme import Scheme
 
-PLAIN = Scheme("plain")
+PLAIN = Scheme(
+    "plain", about="Hides nothing: your machine runs the model's first layers and sends their output, as a baseline."
+)

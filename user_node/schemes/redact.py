@@ -12,4 +12,5 @@ REDACT = Scheme(
     trainer=DistillationTrainer,
     needs=NEEDS,
     proof="what the provider sees depends on a value marked <secret> only through its shape",
+    about="Masks names, numbers and keys, and writes the reply on your machine, which has the real text.",
 )

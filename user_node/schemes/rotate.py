@@ -76,4 +76,11 @@ class Interleaved(Traffic):
         return link.next_token(self.first_layer, states, self.reseeded(sampling))
 
 
-ROTATE = Scheme("rotate", encoder=Rotating, traffic=Interleaved, trainer=RotateTrainer, needs=(first_layers,))
+ROTATE = Scheme(
+    "rotate",
+    encoder=Rotating,
+    traffic=Interleaved,
+    trainer=RotateTrainer,
+    needs=(first_layers,),
+    about="Sends the whole conversation again for each token, through a different set of private layers.",
+)

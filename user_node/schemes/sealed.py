@@ -24,4 +24,5 @@ SEALED = Scheme(
     protocol=start,
     needs=(some_layers,),
     proof="what the provider sees depends on the conversation only through its lengths and times",
+    about="Has the provider compute on randomly masked numbers, with masks that come from a third party.",
 )

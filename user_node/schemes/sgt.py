@@ -121,4 +121,9 @@ class StainedGlassEncoder(Encoder):
         return client_model.engine.call(work)
 
 
-SGT = Scheme("sgt", encoder=StainedGlassEncoder, trainer=StainedGlassTrainer)
+SGT = Scheme(
+    "sgt",
+    encoder=StainedGlassEncoder,
+    trainer=StainedGlassTrainer,
+    about="Shifts the numbers that stand for each token and adds noise, both chosen by a network that you trained.",
+)

@@ -7,4 +7,5 @@ STANDIN = Scheme(
     "standin",
     text_step=StandIns,
     proof="what the provider sees depends on a value marked <secret> only through its shape",
+    about="Swaps names, numbers and keys for random look-alikes, and swaps them back in the reply.",
 )

@@ -83,4 +83,10 @@ def _encoder(client_model: ClientModel, key: Key, rng: KeyedRandom) -> Encoder:
     return Encoder(client_model, stack=key.stack(client_model), prefix=key.tensors["tag"].tolist())
 
 
-TAG = Scheme("tag", encoder=_encoder, trainer=TagTrainer, needs=(first_layers,))
+TAG = Scheme(
+    "tag",
+    encoder=_encoder,
+    trainer=TagTrainer,
+    needs=(first_layers,),
+    about="Runs your text, behind a secret prefix, through a private copy of the first layers that you trained.",
+)

@@ -115,4 +115,10 @@ def _digest(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
 
 
-TORTUGA = Scheme("tortuga", encoder=TortugaEncoder, trainer=TortugaTrainer, needs=(first_layers,))
+TORTUGA = Scheme(
+    "tortuga",
+    encoder=TortugaEncoder,
+    trainer=TortugaTrainer,
+    needs=(first_layers,),
+    about="Runs your text through a private copy of the first layers, trained for these very messages.",
+)

@@ -1,5 +1,6 @@
 """The user node's gRPC service, through which the command line talks to it."""
 
+import json
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -44,10 +45,8 @@ class UserService(ChatService):
 
     def Check(self, request: wire.CheckRequest, context: grpc.ServicerContext) -> wire.CheckReply:
         with reported(context):
-            untrained = {
-                self._client.scheme(name).key_name for name in request.schemes if self._client.needs_training(name)
-            }
-        schemes = [self._client.scheme(name) for name in request.schemes]
+            schemes, settings = list(map(self._client.scheme, request.schemes)), json.loads(request.settings or "{}")
+            untrained = {each.key_name for each in schemes if self._client.needs_training(each.name, settings)}
         return wire.CheckReply(
             untrained=sorted(untrained),
             interleaved=[each.name for each in schemes if each.traffic and each.traffic.interleaved],

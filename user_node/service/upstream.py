@@ -1,5 +1,6 @@
 """The user node's gRPC service, in front of an upstream server."""
 
+import json
 from collections.abc import Iterator
 
 import grpc
@@ -17,7 +18,7 @@ class UpstreamService(ChatService):
     def Check(self, request: wire.CheckRequest, context: grpc.ServicerContext) -> wire.CheckReply:
         with reported(context):
             for name in request.schemes:
-                check_scheme(name)
+                check_scheme(name, json.loads(request.settings or "{}"))
         return wire.CheckReply()
 
     def Prepare(self, request: wire.StatusRequest, context: grpc.ServicerContext) -> Iterator[wire.TrainReply]:

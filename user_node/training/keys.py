@@ -1,10 +1,11 @@
 """A scheme's key holds its secret tensors. It is stored on disk, and is tied to one model and split."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import safetensors.torch
 import torch
@@ -34,6 +35,11 @@ class TrainingConfig(BaseModel):
     corpus_digest: str
     tail: int = 0  # how many of the last layers the client holds
     options: dict[str, Any] = {}  # the scheme's own hyperparameters
+
+    @property
+    def setting(self) -> dict[str, Any]:
+        """Return the hyperparameters that tell one key of a scheme from another."""
+        return {name: value for name, value in self.options.items() if name != "batch"}
 
 
 @dataclass
@@ -81,18 +87,33 @@ class Key:
 
     @classmethod
     def load(cls, path: Path, device: str = "cpu") -> "Key":
-        try:
-            with safe_open(path, "pt", device) as file:
-                metadata = file.metadata() or {}
-                check_format(path, int(metadata["format"]), FORMAT)
-                groups: dict[str, dict[str, Tensor]] = {"key": {}, "optimiser": {}}
-                for full_name in file.keys():  # noqa: SIM118
-                    group, _, name = full_name.partition(".")
-                    groups[group][name] = file.get_tensor(full_name).clone()
+        with _opened(path, device) as (file, stored):
+            groups: dict[str, dict[str, Tensor]] = {"key": {}, "optimiser": {}}
+            for full_name in file.keys():  # noqa: SIM118
+                group, _, name = full_name.partition(".")
+                groups[group][name] = file.get_tensor(full_name).clone()
+        return cls(stored.config, groups["key"], stored.done, groups["optimiser"], stored.id)
+
+
+class StoredKey(NamedTuple):
+    """This is what a key's file says of it, without its tensors."""
+
+    path: Path
+    id: str
+    config: TrainingConfig
+    done: int
+
+
+@contextmanager
+def _opened(path: Path, device: str = "cpu") -> Iterator[tuple[Any, StoredKey]]:
+    try:
+        with safe_open(path, "pt", device) as file:
+            metadata = file.metadata() or {}
+            check_format(path, int(metadata["format"]), FORMAT)
             config = TrainingConfig.model_validate_json(metadata["recipe"])
-            return cls(config, groups["key"], int(metadata["done"]), groups["optimiser"], metadata["id"])
-        except (SafetensorError, KeyError, ValueError):
-            raise BadInput(f"{path} is damaged, or is not a key") from None
+            yield file, StoredKey(path, metadata["id"], config, int(metadata["done"]))
+    except (SafetensorError, KeyError, ValueError):
+        raise BadInput(f"{path} is damaged, or is not a key") from None
 
 
 def strip_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -105,18 +126,33 @@ def add_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 class Keyring:
-    """A keyring holds the keys for one model and split. Checkpoints are kept apart, so a key in use is always whole."""
+    """A keyring holds the keys for one model and split. Checkpoints are kept apart, so a key in use is always whole.
+
+    A scheme's main key is the one that `train` last made. Beside it lie those that it replaced, and those that were
+    made aside for a conversation's settings.
+    """
 
     def __init__(self, folder: Path, model: str, split: int, device: str = "cpu") -> None:
         self._folder, self._model, self._split, self._device = folder, model, split, device
         self._suffix = f"-{model[:16]}-{split}"
         self._loaded: dict[Path, tuple[int, Key]] = {}
 
-    def path(self, scheme: str) -> Path:
-        return self._folder / f"{scheme}{self._suffix}.safetensors"
+    def path(self, scheme: str, aside: TrainingConfig | None = None) -> Path:
+        ending = f"set-{hashlib.sha256(repr(aside.setting).encode()).hexdigest()[:12]}" if aside else "safetensors"
+        return self._folder / f"{scheme}{self._suffix}.{ending}"
 
-    def checkpoint_path(self, scheme: str) -> Path:
-        return self.path(scheme).with_suffix(".checkpoint")
+    def checkpoint_path(self, scheme: str, aside: TrainingConfig | None = None) -> Path:
+        path = self.path(scheme, aside)
+        return path.with_suffix(".checkpoint" + (path.suffix if aside else ""))
+
+    def stored(self, scheme: str) -> Iterator[StoredKey]:
+        """Yield the scheme's finished keys: the main one, and then the others from the newest."""
+        main = self.path(scheme)
+        others = [path for kind in ("set", "replaced") for path in self._folder.glob(f"{main.stem}.{kind}-*")]
+        for path in [main] * main.exists() + sorted(others, key=lambda path: -path.stat().st_mtime_ns):
+            with _opened(path) as (_, stored):
+                pass
+            yield stored
 
     def schemes(self) -> list[str]:
         return sorted(
@@ -124,9 +160,9 @@ class Keyring:
         )
 
     def get(self, scheme: str) -> Key | None:
-        path = self.path(scheme)
-        if not path.exists():
-            return None
+        return self.loaded(path) if (path := self.path(scheme)).exists() else None
+
+    def loaded(self, path: Path) -> Key:
         if path not in self._loaded or self._loaded[path][0] != path.stat().st_mtime_ns:
             self._loaded[path] = path.stat().st_mtime_ns, self.read(path)
         return self._loaded[path][1]

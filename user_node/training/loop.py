@@ -5,24 +5,22 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 from torch import Tensor
 
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput, Fault, explain
 from splitveil.progress import Progress
 from user_node.rng import KeyedRandom
-from user_node.settings import DEFAULT_LENGTH, TrainingSettings
+from user_node.settings import DEFAULT_LENGTH, Settings, TrainingSettings
 from user_node.training.keys import Key, TrainingConfig
 
 CHECKPOINT_SECONDS = 30
 WARM_UP_STEPS = 5
 
 
-class Options(BaseModel):
-    """These are a scheme's hyperparameters, which `train --set NAME=VALUE` sets. They are stored with the key."""
-
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+class Options(Settings):
+    """These are the hyperparameters of a scheme that is trained. They are stored with its key."""
 
     batch: int = Field(default=1, ge=1)
 
@@ -83,7 +81,7 @@ class TrainingTask:
             raise BadInput(f"--set {explain(error)}; {fixed['scheme']} has {known}") from None
         room -= cls.added_positions(options)
         chosen["length"] = min(max(chosen["length"], settings.at_least * cls.bounded), room)
-        chosen |= settings.model_dump(exclude_none=True) | {"options": options.model_dump()}
+        chosen |= settings.model_dump(exclude_none=True) | {"options": options.model_dump(mode="json")}
         if not 0 < chosen["length"] <= room:
             raise BadInput(f"{fixed['scheme']} can be trained on this model for at most {max(room, 0)} tokens")
         corpus = Corpus.load(chosen["corpus"])
@@ -92,7 +90,7 @@ class TrainingTask:
     @classmethod
     def continues(cls, earlier: TrainingConfig, config: TrainingConfig) -> bool:
         """Another batch size trains the same key. Any other hyperparameter makes a new one."""
-        return earlier.options | {"batch": 0} == config.options | {"batch": 0}
+        return earlier.setting == config.setting
 
 
 def fresh_key(config: TrainingConfig, tensors: dict[str, Tensor], rng: KeyedRandom) -> Key:

@@ -1,6 +1,7 @@
 """A scheme supplies a `Trainer`, and `train` makes its key with it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import Tensor
 from torch.nn.functional import pad
@@ -70,10 +71,13 @@ def train(
 ) -> Key:
     """Make the key, or resume from its checkpoint, or train a finished key further."""
     path, checkpoint, model_info = keyring.path(name), keyring.checkpoint_path(name), client_model.model_info
-    key = next((keyring.read(each) for each in (checkpoint, path) if each.exists()), None)
+    key = keyring.get(name) if settings.aside else _latest(keyring, checkpoint, path)
     room = min(model_info.context, model_info.max_positions)
     fixed = {"scheme": name, "model": model_info.model, "split": client_model.split, "tail": model_info.tail}
     config, corpus = method.configure(settings, key.config if key else None, room, **fixed)
+    if settings.aside:
+        path, checkpoint = keyring.path(name, config), keyring.checkpoint_path(name, config)
+        key = _latest(keyring, checkpoint, path)
     if key and method.continues(key.config, config) and not (method.for_messages and settings.messages):
         config.tail = key.config.tail
         if key.done >= config.steps and not checkpoint.exists():
@@ -87,11 +91,15 @@ def train(
     progress(task, key.done, config.steps)
     optimise(method(client_model, remote, corpus.split()[0], key), checkpoint, task, progress)
     key.optimiser, key.config.steps = {}, key.done
-    if (old := keyring.get(name)) and not _grew_from(old, key, method):
+    if path.exists() and not _grew_from(old := keyring.loaded(path), key, method):
         path.replace(path.with_suffix(f".replaced-{old.id}"))
     key.save(path)
     checkpoint.unlink(missing_ok=True)
     return key
+
+
+def _latest(keyring: Keyring, *paths: Path) -> Key | None:
+    return next((keyring.read(each) for each in paths if each.exists()), None)
 
 
 def _grew_from(old: Key, key: Key, method: type[Trainer]) -> bool:

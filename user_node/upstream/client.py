@@ -54,7 +54,7 @@ class Upstream:
         return self.open(settings_of(choices))
 
     def open(self, settings: ConversationSettings) -> Conversation:
-        check_scheme(settings.scheme)
+        check_scheme(settings.scheme, settings.settings)
         if settings.wire:
             raise BadInput("`wire` is for states, and an upstream takes text")
         settings = settings.model_copy(update={"record": settings.record and self.records})
@@ -74,6 +74,8 @@ class Upstream:
         return fields
 
 
-def check_scheme(name: str) -> None:
+def check_scheme(name: str, settings: Mapping[str, Any] | None = None) -> None:
     if name != SCHEME:
         raise BadInput(f"an upstream takes text, so only {SCHEME} runs in front of it, not {name}")
+    if settings:
+        raise BadInput(f"{SCHEME} has no setting {min(settings)!r}; it has none")
