@@ -16,7 +16,7 @@ from splitveil.errors import BadInput
 @node_flags(*MODEL_FLAGS)
 def bench(
     options: NodeOptions,
-    scheme: Annotated[Literal["plain", "sealed"], Option(help="What to time.")] = "plain",
+    scheme: Annotated[Literal["plain", "sealed", "standin"], Option(help="What to time.")] = "plain",
     conversations: Annotated[
         list[int] | None, Option(min=1, max=128, help="plain: how many at once.", show_default="1, 4, 16 and 64")
     ] = None,
@@ -32,13 +32,23 @@ def bench(
     spu: Annotated[
         Path | None, Option(metavar="PYTHON", help="sealed: time SecretFlow's SPU too, under this Python.")
     ] = None,
+    kilobytes: Annotated[
+        list[int] | None, Option(min=1, max=1000, help="standin: the sizes of new text.", show_default="1 and 10")
+    ] = None,
+    prose: Annotated[
+        Path | None, Option(help="standin: a text file to take prose from.", show_default="the shipped corpus")
+    ] = None,
+    presidio: Annotated[
+        Path | None, Option(metavar="PYTHON", help="standin: time Presidio's analyser too, under this Python.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     home: HomePath = DEFAULT_HOME,
 ) -> None:
-    """Time the split over TLS beside transformers' generate, or time sealed. It leaves the home alone."""
+    """Time the split over TLS beside transformers' generate, or time sealed or standin. It leaves the home alone."""
     only_for: dict[str, dict[str, object]] = {
         "plain": {"conversations": conversations},
         "sealed": {"context": context, "round-trip": round_trip, "kl-tokens": kl_tokens, "spu": spu},
+        "standin": {"kilobytes": kilobytes, "prose": prose, "presidio": presidio},
     }
     for other, flags in only_for.items():
         if other != scheme and (given := [flag for flag, value in flags.items() if value is not None]):
@@ -52,6 +62,12 @@ def bench(
         sizes = context or 64, new_tokens or 16, repeats, round_trip or (0.2, 1, 20)
         result = run_sealed_bench(options, *sizes, 256 if kl_tokens is None else kl_tokens, spu)
         show = show_sealed_bench
+    elif scheme == "standin":
+        from orchestration.bench.hiding import run_hiding_bench, show_hiding_bench
+
+        if given := [*options.for_provider(), *["new-tokens"] * bool(new_tokens)]:
+            raise BadInput(f"--{given[0]} is for a split model, and standin is timed in front of an upstream")
+        result, show = run_hiding_bench(kilobytes or (1, 10), repeats, prose, presidio), show_hiding_bench
     else:
         from orchestration.bench.run import run_bench, show_bench
 
