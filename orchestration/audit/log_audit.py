@@ -1,16 +1,17 @@
 """The audit of a provider's log: run the controls and the attacks, then score the guesses against the ledger."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from orchestration.audit.attacking import AttackResults, attack_streams, reconstruct
+from orchestration.audit.audit import Audit, Row
 from orchestration.audit.controls import plain_is_read, wrong_text_is_not
 from orchestration.audit.imitation import ImitatedScheme, imitate
-from orchestration.audit.report.comparison import Comparison, compare
+from orchestration.audit.report.comparison import compare
 from orchestration.audit.result import (
     FORMAT,
     AuditResult,
@@ -21,12 +22,14 @@ from orchestration.audit.result import (
     SchemeResult,
     SealedLog,
 )
+from orchestration.audit.rows import about, by_setting
 from orchestration.audit.scoring.blind import BlindBaseline
-from orchestration.audit.scoring.cross_conversation import across_conversations
+from orchestration.audit.scoring.cross_conversation import across_conversations, without_repeats
 from orchestration.audit.scoring.diagnostics import links_of, model_exposure, true_ranks
 from orchestration.audit.scoring.ground_truth import GroundTruth, align
 from orchestration.audit.scoring.hits import Diagnostics, ScoredConversation, score
 from orchestration.audit.scoring.scheme_result import scheme_result
+from orchestration.audit.scoring.speed import timed_replies
 from orchestration.audit.scoring.statistics import summarise
 from orchestration.audit.sealed.reading import read_unmasked, unmasking
 from orchestration.audit.verdict import exposure_in_words, judge_attacks, judge_checks
@@ -46,19 +49,13 @@ from splitveil.model.chat import Message
 from splitveil.plugins import discover
 from splitveil.progress import tracked
 from user_node.client import Client
-from user_node.records.ledger import ConversationEntry, LedgerConversation
+from user_node.records.ledger import ConversationEntry, Ledger, LedgerConversation
+from user_node.scheme import Scheme
 from user_node.schemes import find_scheme
 from user_node.schemes.sealed import SEALED
 
 if TYPE_CHECKING:
     from orchestration.audit.sealed.checks import LogChecks
-
-
-class Audit(NamedTuple):
-    """The comparisons hold whole conversations, so they are shown but are no part of audit.json."""
-
-    result: AuditResult
-    comparisons: list[Comparison]
 
 
 class LogAuditor:
@@ -74,6 +71,7 @@ class LogAuditor:
         self._scored: dict[str, list[ScoredConversation]] = {}  # by scheme
         self._controls: list[Control] = []
         self._exposures: list[ModelExposure] = []
+        self._models: dict[str, str] = {}  # each fingerprint's name
         self._unscored: list[Reconstruction] = []
         self._in_place: dict[GroundTruth, ScoredConversation] = {}  # the sealed ones, with no secret found elsewhere
         self._log_checks: LogChecks | None = None
@@ -95,6 +93,8 @@ class LogAuditor:
         truths, blind = [truth for truth in sources if truth.messages], BlindBaseline(public)
         self.missing_turns += sum(truth.missing_turns for truth in sources)
         self._exposures.append(model_exposure(log, model.fingerprint))
+        name = self._exposures[-1].model
+        self._models[model.fingerprint] = f"{name} {model.fingerprint[:8]}" if name in self._models.values() else name
 
         for layer in sorted({stream.first_layer for stream in streams}):
             with scratch_pair(model, layer) as client:
@@ -105,13 +105,17 @@ class LogAuditor:
         if sealed:
             self._examine_sealed(sealed, truths, model, public, blind)
 
+        times = self._turn_times(recorded)
         for truth in tracked(truths, "Scoring", public.progress):
+            turn_times = times[sources[truth].id]
             diagnostics = Diagnostics(
                 quality[truth],
                 imitated[truth],
                 links_of(sources[truth], steps),
                 true_ranks(truth, public),
                 training_pruned=bool(truth.entry.key and log.pruned().training),
+                time=min((began for began, _ in turn_times.values()), default=None),
+                timed_replies=timed_replies(sources[truth], turn_times, model.chat),
             )
             scored = replace(score(truth, self._attacked, blind, model.chat), diagnostics=diagnostics)
             self._scored.setdefault(truth.entry.settings.scheme, []).append(scored)
@@ -124,6 +128,12 @@ class LogAuditor:
         self._unscored += [
             reconstruct(each, self._attacked, public) for each in streams if each.digests[0] not in known
         ]
+
+    def _turn_times(self, recorded: Sequence[LedgerConversation]) -> dict[int, dict[int, tuple[float, float]]]:
+        if not recorded:
+            return {}
+        with closing(Ledger(self._home.ledger)) as ledger:
+            return {each.id: ledger.times(each.id) for each in recorded}
 
     def _examine_sealed(
         self,
@@ -174,18 +184,10 @@ class LogAuditor:
         return imitated, quality
 
     def conclude(self, budget: str) -> Audit:
-        void, schemes, comparisons = self._void_reasons(), {}, []
-        sealed, attacks = None, self._attacks
+        void, sealed, attacks = self._void_reasons(), None, self._attacks
         if self._log_checks:
             checks, attacks = self._log_checks.conclude(), attacks + unmasking(attacks)
             sealed = SealedLog(calls=self._sealed_calls, simulation=self._home.dealer.folder.exists(), checks=checks)
-        for name, own in self._scored.items():
-            if sealed and self._is_sealed(name):
-                scored, schemes[name] = self._sealed_result(name, sealed, bool(void))
-            else:
-                scored = across_conversations(own, self._attacked, self._sends_in_clear(name))
-                schemes[name] = scheme_result(scored, self._attacked, self._proof(name), judge_attacks, bool(void))
-            comparisons += [compare(each, self._attacked, name, schemes[name]) for each in scored]
         result = AuditResult(
             format=FORMAT,
             time=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -196,20 +198,36 @@ class LogAuditor:
             given_away=self._exposures,
             controls=self._controls,
             attacks={attack.name: attack.about for attack in attacks} if self._exposures else {},
-            schemes=schemes,
+            schemes={},
             reconstructions=self._unscored,
         )
         if sealed:
             result.sealed = sealed
-        return Audit(result, comparisons)
+        rows = [row for name in self._scored for row in self._rows(name, sealed, bool(void))]
+        return Audit(result, []).with_rows(rows)
 
-    def _sealed_result(self, name: str, sealed: SealedLog, void: bool) -> tuple[list[ScoredConversation], SchemeResult]:
+    def _rows(self, name: str, sealed: SealedLog | None, void: bool) -> Iterator[Row]:
+        """Text that went out as written has leaked under every setting. Disguised states are judged by setting."""
+        scheme, own = self._find(name), self._scored[name]
+        if in_clear := _sends_in_clear(scheme):
+            own = across_conversations(own, self._attacked, True)
+        for setting, scored in by_setting(own, scheme, self._models):
+            if sealed and _is_sealed(scheme, scored):
+                scored, result = self._sealed_result(name, scored, sealed, void)
+            else:
+                scored = without_repeats(scored if in_clear else across_conversations(scored, self._attacked, False))
+                result = scheme_result(scored, self._attacked, _proof(scheme, scored), judge_attacks, void)
+            result.scheme, result.about, result.settings = name, about(scheme), setting
+            yield result, compare(scored, self._attacked, result)
+
+    def _sealed_result(
+        self, name: str, own: Sequence[ScoredConversation], sealed: SealedLog, void: bool
+    ) -> tuple[list[ScoredConversation], SchemeResult]:
         """Guesses at noise name any common word somewhere, so that counts only if they read the text around it too."""
         from orchestration.audit.sealed.checks import attacks_check
 
-        own = self._scored[name]
         if any(summarise(own, metric).beats_blind for metric in ("prompt_tokens", "reply_tokens")):
-            scored = across_conversations(own, self._attacked, False)
+            scored = without_repeats(across_conversations(own, self._attacked, False))
         else:
             scored = [self._in_place[each.truth] for each in own]
         # The verdict says whether sealed's own claim holds. A text step's claim needs no check.
@@ -219,12 +237,11 @@ class LogAuditor:
             scored, self._attacked, proof, judge_checks, void, lambda result: [attacks_check(result), *sealed.checks]
         )
 
-    def _is_sealed(self, name: str) -> bool:
-        """The checks say nothing of another protocol, nor of a request that went by another call."""
+    def _find(self, name: str) -> Scheme | None:
+        """A scheme whose plugin was not loaded is still scored."""
         with suppress(BadInput):
-            own = find_scheme(name, self._plugins).protocol is SEALED.protocol
-            return own and all(stream.is_sealed for each in self._scored[name] for stream in each.truth.streams)
-        return False
+            return find_scheme(name, self._plugins)
+        return None
 
     def _void_reasons(self) -> list[str]:
         void = [f"the control that {each.control} failed" for each in self._controls if not each.passed]
@@ -241,16 +258,20 @@ class LogAuditor:
             notes.append(f"No figure or gate covers the conversations that are in no ledger here: {unscored}.")
         return notes
 
-    def _sends_in_clear(self, name: str) -> bool:
-        with suppress(BadInput):
-            scheme = find_scheme(name, self._plugins)
-            return not (scheme.encoder or scheme.finisher or scheme.model_trainer or scheme.protocol)
-        return False
 
-    def _proof(self, name: str) -> str:
-        """Returns the claim that holds for all of the scheme's conversations, whose keys may differ."""
-        with suppress(BadInput):
-            scheme = find_scheme(name, self._plugins)
-            claims = {scheme.proves(each.truth.entry.recipe) for each in self._scored[name]}
-            return "" if "" in claims or scheme.protocol else "; or, with another key, ".join(sorted(claims))
+def _is_sealed(scheme: Scheme | None, scored: Sequence[ScoredConversation]) -> bool:
+    """The checks say nothing of another protocol, nor of a request that went by another call."""
+    own = scheme is not None and scheme.protocol is SEALED.protocol
+    return own and all(stream.is_sealed for each in scored for stream in each.truth.streams)
+
+
+def _sends_in_clear(scheme: Scheme | None) -> bool:
+    return scheme is not None and not (scheme.encoder or scheme.finisher or scheme.model_trainer or scheme.protocol)
+
+
+def _proof(scheme: Scheme | None, scored: Sequence[ScoredConversation]) -> str:
+    """Returns the claim that holds for all of a row's conversations, whose keys may differ."""
+    if scheme is None or scheme.protocol:
         return ""
+    claims = {scheme.proves(each.truth.entry.recipe) for each in scored}
+    return "" if "" in claims else "; or, with another key, ".join(sorted(claims))

@@ -12,13 +12,14 @@ Verdict = Literal["void", "inconclusive", "leaks", "not beaten", "proved"]
 Outcome = Literal["passed", "failed", "not run", "too little data"]
 AttackTable = dict[str, dict[str, float | None]]
 """This gives the fraction that each attack recovered, by attack and then by metric."""
+Interval = tuple[float, float]
 
 
 class Stored(BaseModel):
     """A field that has a default is written to the file only if it was set."""
 
     def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(exclude_unset=True, by_alias=True)
+        return self.model_dump(mode="json", exclude_unset=True, by_alias=True)
 
 
 class Recovery(Stored):
@@ -59,17 +60,37 @@ class Quality(Stored):
     loss: float | None = None
     plain_loss: float | None = None
     loss_gap: float | None = None
+    loss_gap_error: float | None = None  # The 95% interval reaches so far to each side of the gap.
     local_loss: float | None = None  # This is the loss of the user's own network with no provider.
+    local_gap_error: float | None = None
     gain_kept: float | None = None
     agreement: float | None = None
+    tokens: int = 0
     text: str = ""
+    questions: int = 0
     answers_found: float | None = None
     plain_answers_found: float | None = None
+    share_of_plain: float | None = None  # This is the ratio of the two above, and the next two are its interval.
+    share_low: float | None = None
+    share_high: float | None = None
     not_measured: str = ""
 
     @property
     def local_gap(self) -> float | None:
         return None if self.local_loss is None or self.plain_loss is None else self.local_loss - self.plain_loss
+
+
+class Speed(Stored):
+    """This is how long the replies took, from when each prompt was ready to send."""
+
+    replies: int
+    tokens: int
+    seconds: float
+    interval: Interval | None = None  # It is of `rate`, and takes two replies.
+
+    @property
+    def rate(self) -> float:
+        return self.tokens / self.seconds
 
 
 class Linking(Stored):
@@ -89,6 +110,7 @@ class SecretOutcome(Stored):
     recovered: bool
     by: list[str]  # These attacks recovered it.
     blind: float
+    stand_ins: list[str] = []
 
 
 class PositionBin(Stored):
@@ -120,6 +142,17 @@ class Check(Stored):
 
 
 class SchemeResult(Recoveries):
+    """This is one scheme at one setting."""
+
+    scheme: str = ""
+    about: str = ""
+    settings: dict[str, Any] = {}
+    upstream: bool = False  # True if its text went to an upstream server, and not to a split model.
+    repeats: int = 1  # It is the worst of so many audits.
+    other_tokens: Recovery | None = None  # These are the prompt tokens that are no part of a secret or a hidden value.
+    speed: Speed | None = None
+    intervals: dict[str, dict[str, Interval]] = {}  # These go with `attacks`.
+    any_attack_intervals: dict[str, Interval] = {}  # These go with each metric's `by_any_attack`.
     conversations: int
     quality: Quality
     attacks: AttackTable
@@ -129,6 +162,7 @@ class SchemeResult(Recoveries):
     linking: Linking
     proved: str
     ranks: dict[str, float]
+    ranked_tokens: int = 0
     each_secret: list[SecretOutcome]
     readable: list[str]
     by_position: list[PositionBin]
@@ -147,6 +181,8 @@ class Control(Stored):
     recovered: float | None = None
     needs: float | None = None
     blind: float | None = None
+    hits: int = 0
+    count: int = 0
 
 
 class ModelExposure(Stored):
@@ -193,6 +229,6 @@ class AuditResult(Stored):
     given_away: list[ModelExposure]
     controls: list[Control]
     attacks: dict[str, str]  # This describes each attack.
-    schemes: dict[str, SchemeResult]
+    schemes: dict[str, SchemeResult]  # The key is the scheme's name, with its setting if the audit has several.
     reconstructions: list[Reconstruction]
     sealed: SealedLog | None = None

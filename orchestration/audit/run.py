@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch
 
-from orchestration.audit.log_audit import Audit, LogAuditor
+from orchestration.audit.audit import Audit
+from orchestration.audit.log_audit import LogAuditor
 from orchestration.audit.pruned import as_in_log, note_prune
 from orchestration.audit.report.page import render
 from orchestration.audit.scoring.ground_truth import join_branches
@@ -68,7 +69,7 @@ def run_audit(
         for what, gone in pruned.items():
             note_prune(audit.result, what, gone)
         if home.upstream_record.exists():
-            add_upstream(audit, home.upstream_record, text)
+            audit = add_upstream(audit, home.upstream_record, text)
     write_private(home.path / "audit.json", json.dumps(audit.result.to_dict(), indent=1).encode())
     write_private(home.path / "report.html", render(*audit).encode())
     return audit

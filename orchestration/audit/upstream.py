@@ -8,28 +8,31 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestration.audit.attacking import AttackResults, GuessedTokens
-from orchestration.audit.log_audit import Audit
+from orchestration.audit.audit import Audit
 from orchestration.audit.pruned import note_prune
 from orchestration.audit.report.comparison import compare
 from orchestration.audit.result import AuditResult, Quality
+from orchestration.audit.rows import about, by_setting
 from orchestration.audit.scoring.blind import WordBlindBaseline
-from orchestration.audit.scoring.cross_conversation import across_conversations
+from orchestration.audit.scoring.cross_conversation import across_conversations, without_repeats
 from orchestration.audit.scoring.ground_truth import ground_truth
 from orchestration.audit.scoring.hits import Diagnostics, ScoredConversation, score
 from orchestration.audit.scoring.scheme_result import scheme_result
+from orchestration.audit.verdict import in_words
 from splitveil.corpus import Corpus
 from splitveil.model.chat import CALL, ChatFormat
 from splitveil.storage.database import Pruned
 from user_node.backend import FIELD
 from user_node.endpoint.apis.vocabulary import is_api_word
 from user_node.endpoint.walk import LEAST_TELLING_NUMBER
+from user_node.records.journal import time_of
 from user_node.records.ledger import ConversationEntry, MessageEntry
 from user_node.records.upstream import Prune, Request, Response, Unfinished, UpstreamRecord
 from user_node.schemes.standin import STANDIN
 from user_node.settings import ConversationSettings
 from user_node.split.prompt import Placed
 
-SCHEME, BESIDE_A_LOG, ATTACK = STANDIN.name, f"{STANDIN.name} (upstream)", "reading"
+ATTACK = "reading"
 NOTE = "The upstream's figures count words as tokens, and cover only the requests that were recorded."
 _WORD = re.compile(r"\s*(?:\w+|[^\w\s])|\s+")
 
@@ -58,8 +61,8 @@ class WordTokenizer(ChatFormat):
 class _Conversation:
     """This holds each of a conversation's messages once, though its requests repeat, trim and edit their history."""
 
-    def __init__(self, settings: ConversationSettings) -> None:
-        self.settings, self.model = settings, ""
+    def __init__(self, settings: ConversationSettings, time: float | None) -> None:
+        self.settings, self.time, self.model = settings, time, ""
         self.messages: dict[tuple[object, int], MessageEntry] = {}  # by content, and which occurrence of that it is
         self.other_fields: set[str] = set()
 
@@ -95,21 +98,28 @@ class _Conversation:
         self.messages.setdefault((content, occurrences[content]), message)
 
 
-def add_upstream(audit: Audit, path: Path, corpus: Corpus) -> None:
-    """Adds the record's part to an audit."""
-    result = audit.result
-    if not (conversations := _read(path, result)):
-        return
+def add_upstream(audit: Audit, path: Path, corpus: Corpus) -> Audit:
+    """Returns the audit with the record's rows added."""
+    result, rows = audit.result, audit.rows()
+    conversations = _read(path, result)
+    for row, _ in rows * bool(result.void):
+        row.verdict = "void"
+        row.in_words = in_words(row)
+    if not conversations:
+        return audit
     words, attacked = WordTokenizer(), AttackResults({ATTACK: {}})
-    blind, name = WordBlindBaseline(corpus, words), BESIDE_A_LOG if SCHEME in result.schemes else SCHEME
+    blind = WordBlindBaseline(corpus, words)
     scored = [_score(each, words, attacked, blind) for each in conversations]
     other_fields = {text for each in conversations for text in each.other_fields}
-    scored = across_conversations(scored, attacked, True, other_fields)
-    # The words around the secrets went as text, so the verdict does not depend on the scores.
-    result.schemes[name] = scheme_result(scored, attacked, STANDIN.proof, lambda _: "leaks", bool(result.void))
+    for setting, own in by_setting(across_conversations(scored, attacked, True, other_fields), STANDIN, {}):
+        own = without_repeats(own)
+        # The words around the secrets went as text, so the verdict does not depend on the scores.
+        row = scheme_result(own, attacked, STANDIN.proof, lambda _: "leaks", bool(result.void))
+        row.scheme, row.about, row.settings, row.upstream = STANDIN.name, about(STANDIN), setting, True
+        rows.append((row, compare(own, attacked, row)))
     result.attacks[ATTACK] = "Reads the text that an upstream server was sent, and its replies."
     result.notes.append(NOTE)
-    audit.comparisons.extend(compare(each, attacked, name, result.schemes[name]) for each in scored)
+    return audit.with_rows(rows)
 
 
 def _read(path: Path, result: AuditResult) -> list[_Conversation]:
@@ -117,10 +127,13 @@ def _read(path: Path, result: AuditResult) -> list[_Conversation]:
     conversations: dict[tuple[str, str], _Conversation] = {}
     awaited: dict[str, tuple[_Conversation, Counter[object]]] = {}
     unfinished = 0
+    with path.open("rb") as file:
+        times = iter([time_of(raw) for raw in file if raw.strip()])
     for line in UpstreamRecord(path).read_all():
+        time = next(times, None)
         if isinstance(line, Request):
             conversation = conversations.setdefault(
-                (line.settings.run, line.conversation), _Conversation(line.settings)
+                (line.settings.run, line.conversation), _Conversation(line.settings, time)
             )
             awaited[line.id] = conversation, conversation.add_request(line)
         elif isinstance(line, Response) and line.id in awaited:
@@ -162,4 +175,4 @@ def _score(
     entry = ConversationEntry(settings=conversation.settings, model=conversation.model, split=0)
     truth = ground_truth(entry, ((message, conversation) for message in messages), words)
     quality = Quality(not_measured="an upstream's model cannot be run here")
-    return replace(score(truth, attacked, blind, words), diagnostics=Diagnostics(quality))
+    return replace(score(truth, attacked, blind, words), diagnostics=Diagnostics(quality, time=conversation.time))

@@ -128,9 +128,10 @@ def parse_gates(gates: Sequence[str]) -> list[tuple[str, float]]:
 
 
 def gate_failures(audit: AuditResult, gates: Sequence[tuple[str, float]], only: Sequence[str] = ()) -> list[str]:
-    """A gate is on the upper bound less the blind guess."""
-    schemes = {name: scheme for name, scheme in audit.schemes.items() if not only or name in only}
-    failures = [f"no conversation under {name} was scored" for name in only if name not in schemes]
+    """A gate is on the upper bound less the blind guess. A scheme's name in `only` stands for all of its rows."""
+    schemes = {name: each for name, each in audit.schemes.items() if not only or {name, each.scheme} & {*only}}
+    known = {*schemes, *(each.scheme for each in schemes.values())}
+    failures = [f"no conversation under {name} was scored" for name in only if name not in known]
     failures += [f"the audit is void: {reason}" for reason in audit.void]
     failures += [f"{name} is inconclusive" for name, each in schemes.items() if each.verdict == "inconclusive"]
     failures += [f"{name}: {reason}" for name, each in schemes.items() for reason in _unpassed(each.checks)]

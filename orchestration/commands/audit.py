@@ -29,16 +29,13 @@ def audit(
     """Score what can be read in the provider's log or the upstream record, and write audit.json and report.html."""
     from orchestration.audit.report.terminal import show_audit
     from orchestration.audit.run import run_audit
-    from orchestration.audit.upstream import BESIDE_A_LOG, SCHEME
     from orchestration.audit.verdict import gate_failures, parse_gates
 
     gates = parse_gates(max_leak or [])
     with progress_bars() as progress:
         result, _ = run_audit(Home(home), budget, progress, corpus, model, device or "auto", plugins or [])
     show_audit(result)
-    gated = [*(scheme or [])]
-    gated += [BESIDE_A_LOG] * (SCHEME in gated and BESIDE_A_LOG in result.schemes)
-    conclude(home, result.void, gate_failures(result, gates, gated))
+    conclude(home, result.void, gate_failures(result, gates, scheme or []))
 
 
 def conclude(home: Path, void: list[str], failures: list[str]) -> None:

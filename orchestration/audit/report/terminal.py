@@ -90,5 +90,5 @@ def _cells(scheme: SchemeResult) -> list[str]:
 
 def _text(highlights: Sequence[Highlight]) -> Text:
     return Text.assemble(
-        *(styled(highlight.text, _STYLES[highlight.read, highlight.secret]) for highlight in highlights)
+        *(styled(highlight.text, _STYLES[highlight.read, bool(highlight.secret)]) for highlight in highlights)
     )

@@ -1,15 +1,13 @@
 """A value that leaked in one of a scheme's conversations counts as recovered in every one that hid it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from orchestration.audit.attacking import AttackResults
-from orchestration.audit.result import METRICS
 from orchestration.audit.scoring.ground_truth import Secret
-from orchestration.audit.scoring.hits import Hits, ScoredConversation, message_read
+from orchestration.audit.scoring.hits import SECRET_METRICS, Hits, ScoredConversation, message_read
 from orchestration.audit.scoring.mentions import Mentions
-
-_SECRET_METRICS = ("secrets", "hidden_values")
+from orchestration.audit.scoring.outcomes import trial
 
 
 def across_conversations(
@@ -32,7 +30,7 @@ def across_conversations(
                     found[attack] |= real & mentions.within(message_read(aligned, attacked.guesses[attack], each.chat))
     if sent_in_clear and found:
         found[max(found, key=lambda attack: _tokens_read(scored, attack))] |= sent
-    return list(_without_repeats([_credited(each, found) for each in scored]))
+    return [_credited(each, found) for each in scored]
 
 
 def _tokens_read(scored: Sequence[ScoredConversation], attack: str) -> float:
@@ -47,27 +45,27 @@ def _credited(scored: ScoredConversation, found: Mapping[str, set[str]]) -> Scor
     attacks, secrets = dict(scored.attacks), scored.truth.secrets
     for attack, values in found.items():
         if any(secret.value in values for secret in secrets):
-            hits = attacks.get(attack) or {metric: [0.0] * len(scored.blind[metric]) for metric in METRICS}
+            hits = attacks.get(attack) or {metric: [0.0] * len(own) for metric, own in scored.blind.items()}
             attacks[attack] = hits | {
                 metric: [
                     hit or secret.value in values
                     for secret, hit in zip(_under(metric, secrets), hits[metric], strict=True)
                 ]
-                for metric in _SECRET_METRICS
+                for metric in SECRET_METRICS
             }
     return replace(scored, attacks=attacks)
 
 
-def _without_repeats(scored: Sequence[ScoredConversation]) -> Iterator[ScoredConversation]:
+def without_repeats(scored: Sequence[ScoredConversation]) -> list[ScoredConversation]:
     """A value that stayed hidden under one stand-in is one trial. Counting it again would narrow the interval."""
-    seen = set[tuple[str, str, frozenset[str]]]()
+    seen, kept = set[object](), []
     for each in scored:
-        repeats: dict[str, set[int]] = {metric: set() for metric in METRICS}
+        repeats: dict[str, set[int]] = {metric: set() for metric in each.blind}
         secrets = []
-        for metric in _SECRET_METRICS:
+        for metric in SECRET_METRICS:
             for index, secret in enumerate(_under(metric, each.truth.secrets)):
                 recovered = any(hits[metric][index] for hits in each.attacks.values())
-                if (key := (metric, secret.value, secret.stand_ins)) in seen and secret.stand_ins and not recovered:
+                if (key := trial(secret)) in seen and secret.stand_ins and not recovered:
                     repeats[metric].add(index)
                 else:
                     seen.add(key)
@@ -75,7 +73,8 @@ def _without_repeats(scored: Sequence[ScoredConversation]) -> Iterator[ScoredCon
         each.truth.repeats = [secret for secret in each.truth.secrets if secret not in secrets]
         each.truth.secrets = secrets
         attacks = {attack: _without(hits, repeats) for attack, hits in each.attacks.items()}
-        yield replace(each, attacks=attacks, blind=_without(each.blind, repeats))
+        kept.append(replace(each, attacks=attacks, blind=_without(each.blind, repeats)))
+    return kept
 
 
 def _without(hits: Hits, indices: Mapping[str, set[int]]) -> Hits:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 from orchestration.audit.attacking import NO_GUESSES, AttackResults, GuessedTokens
 from orchestration.audit.imitation import ImitatedScheme
@@ -14,6 +15,8 @@ from splitveil.model.chat import ChatFormat
 
 # A shorter value turns up in any text by chance, so it counts only in its own place.
 FOUND_ANYWHERE_FROM = 4
+SECRET_METRICS = ("secrets", "hidden_values")
+OTHER_TOKENS = "other_tokens"
 
 Hits = dict[str, list[float]]
 """This says, for each metric, how far each of its items was guessed, from 0 to 1."""
@@ -21,13 +24,15 @@ Hits = dict[str, list[float]]
 
 @dataclass
 class Diagnostics:
-    """These are measured of a logged conversation besides the hits. An upstream's conversation has none of them."""
+    """These are measured of a conversation besides the hits. An upstream's conversation has only its time."""
 
     quality: Quality = field(default_factory=Quality)
     imitated: ImitatedScheme | None = None
     links: Sequence[tuple[bool, bool]] = ()  # as `links_of` gives them
     ranks: Sequence[tuple[int, int]] = ()  # as `true_ranks` gives them
     training_pruned: bool = False  # True if it used a key, and any training call was pruned from the log.
+    time: float | None = None  # when it began
+    timed_replies: Sequence[tuple[int, float]] = ()  # as `timed_replies` gives them
 
 
 @dataclass(eq=False)
@@ -43,17 +48,16 @@ def score(
     truth: GroundTruth, attacked: AttackResults, blind: BlindBaseline, chat: ChatFormat, anywhere: bool = True
 ) -> ScoredConversation:
     """Without `anywhere`, a secret counts only where it is read in its own place."""
-    attacks = {}
+    attacks, others = {}, _outside_secrets(truth)
     for name, guesses in attacked.guesses.items():
         if any(aligned.view in guesses for aligned in truth.messages):
             tokens = [token_hits(aligned, guesses.get(aligned.view, NO_GUESSES)) for aligned in truth.messages]
             everything = "\n".join(message_read(aligned, guesses, chat) for aligned in truth.messages if anywhere)
             secrets = [_recovered(secret, everything, guesses, chat) for secret in truth.secrets]
-            attacks[name] = _by_metric(truth, tokens, secrets)
+            attacks[name] = _by_metric(truth, tokens, secrets, others)
     chances = [blind.secret(secret, truth) for secret in truth.secrets]
-    return ScoredConversation(
-        truth, chat, attacks, _by_metric(truth, list(map(blind.token_hits, truth.messages)), chances)
-    )
+    blind_hits = _by_metric(truth, list(map(blind.token_hits, truth.messages)), chances, others)
+    return ScoredConversation(truth, chat, attacks, blind_hits)
 
 
 def segment_hits(segment: Segment, guess: GuessedTokens) -> list[bool]:
@@ -91,11 +95,26 @@ def _recovered(secret: Secret, everything: str, guesses: Mapping[View, GuessedTo
     return False
 
 
-def _by_metric(truth: GroundTruth, tokens: Sequence[Sequence[bool]], secrets: Sequence[float]) -> Hits:
+def _outside_secrets(truth: GroundTruth) -> list[bool]:
+    """Says of each prompt token whether it lies outside every secret and hidden value."""
+    covered = {aligned: bytearray(len(aligned.message.real)) for aligned in truth.messages if not aligned.is_reply}
+    for aligned, (start, end) in (place for secret in truth.secrets for place in secret.places):
+        covered[aligned][start:end] = b"\1" * (end - start)
+    return [
+        1 not in own[slice(*segment.span)]
+        for aligned, own in covered.items()
+        for segment in aligned.segments
+        for _ in segment.tokens
+    ]
+
+
+def _by_metric(
+    truth: GroundTruth, tokens: Sequence[Sequence[bool]], secrets: Sequence[float], others: Sequence[bool]
+) -> Hits:
     hits: Hits = {metric: [] for metric in METRICS}
     for aligned, each in zip(truth.messages, tokens, strict=True):
         hits["reply_tokens" if aligned.is_reply else "prompt_tokens"] += each
         hits["messages"] += [] if aligned.is_reply else [all(each)]
     for secret, hit in zip(truth.secrets, secrets, strict=True):
         hits[secret.metric].append(hit)
-    return hits
+    return hits | {OTHER_TOKENS: list(compress(hits["prompt_tokens"], others))}

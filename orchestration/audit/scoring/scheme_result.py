@@ -1,7 +1,8 @@
-"""This module sums one scheme's scored conversations up, whether they come from the log or the upstream record."""
+"""This module sums one row's scored conversations up, whether they come from the log or the upstream record."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,17 +12,20 @@ from orchestration.audit.result import (
     METRICS,
     AttackTable,
     Check,
+    Interval,
     PositionBin,
+    Quality,
     Recovery,
     RunResult,
     SchemeResult,
-    SecretOutcome,
     Verdict,
 )
 from orchestration.audit.scoring.diagnostics import rank_metrics, summarise_links
-from orchestration.audit.scoring.hits import ScoredConversation, segment_hits
+from orchestration.audit.scoring.hits import OTHER_TOKENS, ScoredConversation, segment_hits
 from orchestration.audit.scoring.mentions import readable_text
-from orchestration.audit.scoring.statistics import hit_matrix, summarise
+from orchestration.audit.scoring.outcomes import outcomes
+from orchestration.audit.scoring.speed import summarise_speed
+from orchestration.audit.scoring.statistics import attack_intervals, hit_matrix, summarise
 from orchestration.audit.verdict import in_words
 
 POSITIONS_A_BIN = 16
@@ -44,10 +48,14 @@ def scheme_result(
     if not all(each.name for each in imitated):
         not_run["imitation"] = shortfall
     readable, by_position = _prompts_read(scored, attacked, recoveries["prompt_tokens"].attack or "")
+    ranks = [rank for each in diagnostics for rank in each.ranks]
     result = SchemeResult(
         **cast(dict[str, Any], recoveries),
         conversations=len(scored),
-        quality=diagnostics[-1].quality,
+        other_tokens=summarise(scored, OTHER_TOKENS),
+        quality=_worst([each.quality for each in diagnostics]),
+        speed=summarise_speed([reply for each in diagnostics for reply in each.timed_replies]),
+        **_intervals(scored),
         attacks=_by_attack(scored),
         not_run=not_run,
         imitation_shortfall=shortfall,
@@ -55,8 +63,9 @@ def scheme_result(
         training_pruned="training-log" in not_run and any(each.training_pruned for each in diagnostics),
         linking=summarise_links([link for each in diagnostics for link in each.links]),
         proved=proof,
-        ranks=rank_metrics([rank for each in diagnostics for rank in each.ranks]),
-        each_secret=[outcome for each in scored for outcome in _each_secret(each)],
+        ranks=rank_metrics(ranks),
+        ranked_tokens=len(ranks),
+        each_secret=[outcome for each in scored for _, outcome in outcomes(each, "secrets")],
         readable=readable,
         by_position=by_position,
         breakdown=_breakdown(scored),
@@ -75,6 +84,22 @@ def _recoveries(scored: Sequence[ScoredConversation]) -> dict[str, Recovery]:
     return {metric: summarise(scored, metric) for metric in METRICS}
 
 
+def _worst(qualities: Sequence[Quality]) -> Quality:
+    """A setting may have been trained more than once, and then has a quality for each key."""
+    return max(reversed(qualities), key=lambda each: -math.inf if each.loss_gap is None else each.loss_gap)
+
+
+def _intervals(scored: Sequence[ScoredConversation]) -> dict[str, Any]:
+    by_attack, together = defaultdict[str, dict[str, Interval]](dict), {}
+    for metric in METRICS:
+        own, union = attack_intervals(scored, metric)
+        for attack, interval in own.items():
+            by_attack[attack][metric] = interval
+        if union:
+            together[metric] = union
+    return {"intervals": by_attack, "any_attack_intervals": together}
+
+
 def _by_attack(scored: Sequence[ScoredConversation]) -> AttackTable:
     table: AttackTable = defaultdict(dict)
     for metric in METRICS:
@@ -91,19 +116,6 @@ def _not_run(scored: Sequence[ScoredConversation], attacked: AttackResults) -> d
             reason = skipped[unrun[0].truth.messages[0].view]
             reasons[name] = reason if len(unrun) == len(scored) else f"on {len(unrun)} conversations, {reason}"
     return reasons
-
-
-def _each_secret(scored: ScoredConversation) -> Iterator[SecretOutcome]:
-    for index, secret in enumerate(each for each in scored.truth.secrets if each.metric == "secrets"):
-        by = [name for name, hits in scored.attacks.items() if hits["secrets"][index]]
-        yield SecretOutcome(
-            conversation=scored.truth.entry.settings.name,
-            value=secret.value,
-            kind=secret.kind,
-            recovered=bool(by),
-            by=by,
-            blind=scored.blind["secrets"][index],
-        )
 
 
 def _prompts_read(
