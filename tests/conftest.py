@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tiny models gain nothing from more, and two files run at once.
+os.environ["SPLITVEIL_ATTACKER_MODEL"] = "none"  # No test may depend on which models have been downloaded.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -13,6 +13,7 @@ from orchestration.audit.scoring.ground_truth import Segment, View
 from provider_node.evidence.case import Attack, Case, Guess, NotApplicable
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS, Stream, group_by_key
+from provider_node.evidence.surroundings import Surroundings
 from provider_node.log.database import Log
 from splitveil.errors import first_line
 
@@ -23,7 +24,7 @@ class GuessedTokens:
     def __init__(self, guess: Guess) -> None:
         listed = guess.tolist() if isinstance(guess, Tensor) else guess
         nested = (each if isinstance(each, Sequence) else [each] for each in listed)
-        self._tokens = [[int(token) for token in each if token >= 0] for each in nested]
+        self._tokens = [[max(int(token), NO_GUESS) for token in each] for each in nested]
 
     def of(self, segment: Segment) -> list[int]:
         """A segment that shares its position with others gets its own stretch of what is guessed there."""
@@ -59,6 +60,7 @@ def attack_streams(
     attacks: Sequence[Attack],
     imitated: Mapping[Stream, ImitatedScheme],
     attacked: AttackResults,
+    surroundings: Mapping[Stream, Surroundings] | None = None,
 ) -> None:
     # The provider is taken to know each conversation's method. Pooled, one scheme's noise would hide another's.
     methods: dict[tuple[str, bool], list[Stream]] = {}
@@ -66,7 +68,8 @@ def attack_streams(
         methods.setdefault((imitated[stream].name if stream in imitated else "", stream.is_sealed), []).append(stream)
     groups = [group for own in methods.values() for group in group_by_key(own)]
     for number, group in enumerate(groups):
-        case = Case(group, log, public, imitated[group[0]].encoders if group[0] in imitated else ())
+        imitations = imitated[group[0]].encoders if group[0] in imitated else ()
+        case = Case(group, log, public, imitations, surroundings or {})
         for done, attack in enumerate(attacks, number * len(attacks)):
             public.progress("Attacking the log", done, len(groups) * len(attacks))
             try:

@@ -1,5 +1,6 @@
-"""Two controls check the audit itself. If either fails, its scores mean nothing."""
+"""Controls check the audit itself. If one fails, its scores mean nothing."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -9,18 +10,25 @@ from orchestration.audit.attacking import AttackResults, attack_streams
 from orchestration.audit.result import Control
 from orchestration.audit.scoring.blind import BlindBaseline
 from orchestration.audit.scoring.ground_truth import GroundTruth, align
-from orchestration.audit.scoring.hits import score
+from orchestration.audit.scoring.hits import ScoredConversation, score
 from orchestration.audit.scoring.statistics import exact_bounds, summarise
+from orchestration.audit.surroundings import surroundings_of
+from orchestration.scratch import scratch_pair
 from provider_node.evidence.case import Attack
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import read_streams
 from provider_node.log.database import Log
+from provider_node.service.model import Model
 from user_node.client import Client
 from user_node.records.ledger import Ledger
+from user_node.schemes.head_only import HEAD_ONLY
 
 PLAIN_MUST_BE_READ = 0.9
 PROMPTS, PROMPT_TOKENS = 3, 32
 STRONGEST_ON_PLAIN = ("inverter", "matching")
+SYSTEM = "Be brief."
+ONE_TOKEN_MESSAGES, SHORT_MUST_BE_READ = 8, 0.375
+PINS, PINS_MUST_BE_FOUND = ("83", "47", "92"), 0.6
 
 
 def plain_is_read(client: Client, public: Public, attacks: Sequence[Attack], blind: BlindBaseline) -> Control:
@@ -30,19 +38,50 @@ def plain_is_read(client: Client, public: Public, attacks: Sequence[Attack], bli
         with client.conversation(scheme="plain", max_new_tokens=2) as conversation:
             opening = public.chat.decode(public.chat.encode(text)[: min(PROMPT_TOKENS, room)])
             conversation.say(opening.replace("<", " "))
-    attacked = AttackResults()
-    with (
-        closing(Log(client.folder.parent / "provider" / "log.sqlite")) as log,
-        closing(Ledger(client.folder / "ledger.sqlite")) as ledger,
-    ):
-        streams = read_streams(log, client.client_model.model_info.model, public.stack.width)
-        chosen = [attack for attack in attacks if attack.name in STRONGEST_ON_PLAIN]
-        attack_streams(streams, log, public, chosen, {}, attacked)
-        by_digest = {digest: stream for stream in streams for digest in stream.digests}
-        scored = [score(align(each, by_digest, public.chat), attacked, blind, public.chat) for each in ledger]
-    read = summarise(scored, "prompt_tokens").recovered or 0.0
+    read = summarise(_attack_scratch_log(client, public, attacks, STRONGEST_ON_PLAIN, blind), "prompt_tokens")
     name = f"a plain split at layer {client.client_model.split} is read"
-    return Control(control=name, passed=read >= PLAIN_MUST_BE_READ, recovered=read, needs=PLAIN_MUST_BE_READ)
+    return _must_reach(name, read.hits, read.count, PLAIN_MUST_BE_READ)
+
+
+def last_states_are_read(
+    model: Model, public: Public, attacks: Sequence[Attack], blind: BlindBaseline
+) -> list[Control]:
+    """Behind a system prompt, `last-state` must read messages of one token, and `state-search` must find PINs."""
+
+    def attack(name: str, messages: Sequence[str]) -> list[ScoredConversation]:
+        with scratch_pair(model, model.stack.depth) as client:
+            for message in messages:
+                with client.conversation(scheme=HEAD_ONLY.name, system=SYSTEM, max_new_tokens=1) as conversation:
+                    conversation.say(message)
+            return _attack_scratch_log(client, public, attacks, [name], blind)
+
+    # The messages all differ, so a guess that ignores the state gets one at most.
+    firsts = Counter(public.chat.decode(public.chat.encode(text)[:1]) for text in public.corpus.texts("user"))
+    words = [word for word, _ in firsts.most_common() if word.isalpha()][:ONE_TOKEN_MESSAGES]
+    read = summarise(attack("last-state", words), "messages").hits
+    found = summarise(attack("state-search", [f"My PIN is <secret>{pin}</secret>." for pin in PINS]), "secrets").hits
+    return [
+        _must_reach("a message of one token is read from its last state", read, len(words), SHORT_MUST_BE_READ),
+        _must_reach("a PIN in known wording is found from its last state", found, len(PINS), PINS_MUST_BE_FOUND),
+    ]
+
+
+def _attack_scratch_log(
+    client: Client, public: Public, attacks: Sequence[Attack], chosen: Sequence[str], blind: BlindBaseline
+) -> list[ScoredConversation]:
+    attacked, path = AttackResults(), client.folder / "ledger.sqlite"
+    with closing(Log(client.folder.parent / "provider" / "log.sqlite")) as log, closing(Ledger(path)) as ledger:
+        streams = read_streams(log, client.client_model.model_info.model, public.stack.width)
+        by_digest = {digest: stream for stream in streams for digest in stream.digests}
+        truths = [align(each, by_digest, public.chat) for each in ledger]
+        own = [attack for attack in attacks if attack.name in chosen]
+        attack_streams(streams, log, public, own, {}, attacked, surroundings_of(truths, path, public))
+    return [score(truth, attacked, blind, public.chat) for truth in truths]
+
+
+def _must_reach(name: str, hits: int, count: int, needs: float) -> Control:
+    read = hits / max(count, 1)
+    return Control(control=name, passed=read >= needs, recovered=read, needs=needs, hits=hits, count=count)
 
 
 def wrong_text_is_not(
@@ -69,4 +108,4 @@ def wrong_text_is_not(
     allowed = exact_bounds(round((recovery.blind or 0) * count), count, 0.999)[1]
     name = "the log paired with the wrong text scores no higher than blind"
     passed = exact_bounds(hits, count)[0] <= allowed
-    return Control(control=name, passed=passed, recovered=hits / count, blind=recovery.blind)
+    return Control(control=name, passed=passed, recovered=hits / count, blind=recovery.blind, hits=hits, count=count)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from orchestration.audit.attacking import AttackResults, attack_streams, reconstruct
 from orchestration.audit.audit import Audit, Row
-from orchestration.audit.controls import plain_is_read, wrong_text_is_not
+from orchestration.audit.controls import last_states_are_read, plain_is_read, wrong_text_is_not
 from orchestration.audit.imitation import ImitatedScheme, imitate
+from orchestration.audit.inference.run import InferenceAuditor
 from orchestration.audit.report.comparison import compare
 from orchestration.audit.result import (
     FORMAT,
@@ -32,6 +33,7 @@ from orchestration.audit.scoring.scheme_result import scheme_result
 from orchestration.audit.scoring.speed import timed_replies
 from orchestration.audit.scoring.statistics import summarise
 from orchestration.audit.sealed.reading import read_unmasked, unmasking
+from orchestration.audit.surroundings import surroundings_of
 from orchestration.audit.verdict import exposure_in_words, judge_attacks, judge_checks
 from orchestration.evaluation.cache import quality_of
 from orchestration.home import Home
@@ -64,8 +66,14 @@ class LogAuditor:
     An experiment gives the `secret` of the scratch homes, so that its imitations can be repeated.
     """
 
-    def __init__(self, home: Home, plugins: Sequence[str] = (), secret: bytes | None = None) -> None:
-        self._home, self._plugins, self._secret = home, plugins, secret
+    def __init__(
+        self,
+        home: Home,
+        plugins: Sequence[str] = (),
+        secret: bytes | None = None,
+        inference: InferenceAuditor | None = None,
+    ) -> None:
+        self._home, self._plugins, self._secret, self._inference = home, plugins, secret, inference
         self._attacks = list(discover(Attack, "provider_node.attacks", plugins).values())
         self._attacked = AttackResults()
         self._scored: dict[str, list[ScoredConversation]] = {}  # by scheme
@@ -99,9 +107,13 @@ class LogAuditor:
         for layer in sorted({stream.first_layer for stream in streams}):
             with scratch_pair(model, layer) as client:
                 self._controls.append(plain_is_read(client, public, self._attacks, blind))
+        if surroundings := surroundings_of(truths, self._home.ledger, public):
+            self._controls += last_states_are_read(model, public, self._attacks, blind)
         imitated, quality = self._rerun_schemes(truths, model, public)
         by_stream = {stream: imitated[truth] for truth in truths for stream in truth.streams}
-        attack_streams(streams, log, public, self._attacks, by_stream, self._attacked)
+        attack_streams(streams, log, public, self._attacks, by_stream, self._attacked, surroundings)
+        if self._inference:
+            self._inference.read_log(truths, self._attacked, model, public)
         if sealed:
             self._examine_sealed(sealed, truths, model, public, blind)
 
@@ -218,6 +230,8 @@ class LogAuditor:
                 scored = without_repeats(scored if in_clear else across_conversations(scored, self._attacked, False))
                 result = scheme_result(scored, self._attacked, _proof(scheme, scored), judge_attacks, void)
             result.scheme, result.about, result.settings = name, about(scheme), setting
+            if self._inference:
+                result.inference = self._inference.infer([each.truth for each in scored])
             yield result, compare(scored, self._attacked, result)
 
     def _sealed_result(

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from orchestration.audit.audit import Audit
+from orchestration.audit.inference.run import InferenceAuditor
 from orchestration.audit.log_audit import LogAuditor
 from orchestration.audit.pruned import as_in_log, note_prune
 from orchestration.audit.report.page import render
@@ -36,13 +37,16 @@ def run_audit(
     source: str | None = None,
     device: str = "auto",
     plugins: Sequence[str] = (),
+    attacker_model: str | None = None,
 ) -> Audit:
     """Writes audit.json and report.html. `source` is where the model is, if not where the log says."""
     if not home.log.exists() and not home.upstream_record.exists():
         raise BadInput(
             f"there is no log at {home.log} and no upstream record; run a conversation first, without --no-record"
         )
-    auditor, text = LogAuditor(home, plugins), Corpus.load(corpus)
+    text = Corpus.load(corpus)
+    inference = InferenceAuditor(text, BUDGETS[budget], progress, attacker_model, device)
+    auditor = LogAuditor(home, plugins, inference=inference)
 
     def examine(log: Log) -> bool:
         """Examines each model that the log holds a conversation with, and returns whether there was one."""
@@ -69,7 +73,7 @@ def run_audit(
         for what, gone in pruned.items():
             note_prune(audit.result, what, gone)
         if home.upstream_record.exists():
-            audit = add_upstream(audit, home.upstream_record, text)
+            audit = add_upstream(audit, home.upstream_record, text, inference)
     write_private(home.path / "audit.json", json.dumps(audit.result.to_dict(), indent=1).encode())
     write_private(home.path / "report.html", render(*audit).encode())
     return audit

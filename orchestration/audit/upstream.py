@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from orchestration.audit.attacking import AttackResults, GuessedTokens
 from orchestration.audit.audit import Audit
+from orchestration.audit.inference.run import InferenceAuditor
+from orchestration.audit.inference.scoring import SeenRequest
 from orchestration.audit.pruned import note_prune
 from orchestration.audit.report.comparison import compare
 from orchestration.audit.result import AuditResult, Quality
@@ -65,8 +68,9 @@ class _Conversation:
         self.settings, self.time, self.model = settings, time, ""
         self.messages: dict[tuple[object, int], MessageEntry] = {}  # by content, and which occurrence of that it is
         self.other_fields: set[str] = set()
+        self.requests: list[SeenRequest] = []
 
-    def add_request(self, request: Request) -> Counter[object]:
+    def add_request(self, request: Request, order: int) -> Counter[object]:
         """Takes what was sent from the body itself, and returns how often each message occurs in it."""
         body, occurrences = json.loads(request.body), Counter[object]()
         self.model = str(body.get("model", ""))
@@ -80,6 +84,7 @@ class _Conversation:
             message.swaps, message.marked = real.swaps, real.marked
             self._add(message, occurrences)
             read.update(_strings(real.value_in(body)))
+        self.requests.append(SeenRequest(order, tuple(sys.intern(real.sent_in(body)) for real in request.real)))
         others = set(_strings(body)) - read - {self.model}
         self.other_fields |= {text for text in others if not is_api_word(text)}
         # A watched value counts as a secret only where a message holds it.
@@ -98,7 +103,7 @@ class _Conversation:
         self.messages.setdefault((content, occurrences[content]), message)
 
 
-def add_upstream(audit: Audit, path: Path, corpus: Corpus) -> Audit:
+def add_upstream(audit: Audit, path: Path, corpus: Corpus, inference: InferenceAuditor) -> Audit:
     """Returns the audit with the record's rows added."""
     result, rows = audit.result, audit.rows()
     conversations = _read(path, result)
@@ -110,12 +115,15 @@ def add_upstream(audit: Audit, path: Path, corpus: Corpus) -> Audit:
     words, attacked = WordTokenizer(), AttackResults({ATTACK: {}})
     blind = WordBlindBaseline(corpus, words)
     scored = [_score(each, words, attacked, blind) for each in conversations]
+    for each in conversations:
+        inference.read(each, each.requests)
     other_fields = {text for each in conversations for text in each.other_fields}
     for setting, own in by_setting(across_conversations(scored, attacked, True, other_fields), STANDIN, {}):
         own = without_repeats(own)
         # The words around the secrets went as text, so the verdict does not depend on the scores.
         row = scheme_result(own, attacked, STANDIN.proof, lambda _: "leaks", bool(result.void))
         row.scheme, row.about, row.settings, row.upstream = STANDIN.name, about(STANDIN), setting, True
+        row.inference = inference.infer([each.truth for each in own])
         rows.append((row, compare(own, attacked, row)))
     result.attacks[ATTACK] = "Reads the text that an upstream server was sent, and its replies."
     result.notes.append(NOTE)
@@ -129,13 +137,13 @@ def _read(path: Path, result: AuditResult) -> list[_Conversation]:
     unfinished = 0
     with path.open("rb") as file:
         times = iter([time_of(raw) for raw in file if raw.strip()])
-    for line in UpstreamRecord(path).read_all():
+    for order, line in enumerate(UpstreamRecord(path).read_all()):
         time = next(times, None)
         if isinstance(line, Request):
             conversation = conversations.setdefault(
                 (line.settings.run, line.conversation), _Conversation(line.settings, time)
             )
-            awaited[line.id] = conversation, conversation.add_request(line)
+            awaited[line.id] = conversation, conversation.add_request(line, order)
         elif isinstance(line, Response) and line.id in awaited:
             conversation, occurrences = awaited.pop(line.id)
             conversation.add_response(line, occurrences)

@@ -22,6 +22,9 @@ def audit(
     scheme: Annotated[list[str] | None, Option(help="Gate only this scheme.")] = None,
     corpus: Annotated[Path | None, Option(help="Public text for the attacks to learn from.")] = None,
     model: Annotated[str | None, Option(help="Where the model is, if not where the log says.")] = None,
+    attacker_model: Annotated[
+        str | None, Option(help="The model that guesses hidden values, or none.  [default: the largest at hand]")
+    ] = None,
     home: HomePath = DEFAULT_HOME,
     device: Device = None,
     plugins: Plugins = None,
@@ -33,7 +36,9 @@ def audit(
 
     gates = parse_gates(max_leak or [])
     with progress_bars() as progress:
-        result, _ = run_audit(Home(home), budget, progress, corpus, model, device or "auto", plugins or [])
+        result, _ = run_audit(
+            Home(home), budget, progress, corpus, model, device or "auto", plugins or [], attacker_model
+        )
     show_audit(result)
     conclude(home, result.void, gate_failures(result, gates, scheme or []))
 

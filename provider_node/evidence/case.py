@@ -1,6 +1,6 @@
 """An `Attack` is a function of a `Case`, which holds logged conversations that seem to share a key."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from torch.nn.functional import cosine_similarity
 
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS, Stream
+from provider_node.evidence.surroundings import Surroundings
 from provider_node.evidence.training import training_rows
 from provider_node.log.database import Log
 from splitveil.model.inverter import nearest
@@ -41,6 +42,7 @@ class Case:
     log: Log
     public: Public
     imitations: Sequence[Callable[[], Imitation]] = ()  # each is read from disk when it is called
+    surroundings: Mapping[Stream, Surroundings] = field(default_factory=dict)  # of prompts sent as one state
     _states: dict[int, list[Tensor]] = field(default_factory=dict)
 
     @property

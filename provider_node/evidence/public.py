@@ -1,5 +1,6 @@
 """`Public` holds what anyone can work out from the model and public text. The costly parts are cached on disk."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from torch import Tensor
 from provider_node.service.model import Model
 from splitveil.corpus import Corpus
 from splitveil.files import write_private
+from splitveil.model.chat import ChatFormat
 from splitveil.model.inverter import Inverter, fitting_rows, moments, token_codes
 from splitveil.model.slice import ModelSlice
 from splitveil.model.weights import ENCODERS_FILE, TRAINED_FOR, assemble, by_encoder, client_tensors
@@ -40,12 +42,39 @@ class Budget:
     imitation_tokens: int
     imitation_transformer_steps: int  # 0 leaves the closed form as it is
     replayed_positions: int | None  # of sealed conversations; None is all
+    searched_positions: int  # run through the whole model, for each prompt that was sent as its last state
+    guessed_gaps: int  # how many hidden values are guessed at from their context, for each scheme
+    guessing_parameters: float  # the largest downloaded model that is picked for it
 
 
 BUDGETS = {
-    "quick": Budget("quick", 12_000, 40, 128, (8,), 2, 1, 4, 24, 1, False, 2, 6, 2_000, 0, 128),
-    "full": Budget("full", 96_000, 600, 384, (4, 8, 14), 50, 2, 16, 96, None, True, 3, None, 12_000, 600, None),
+    "quick": Budget("quick", 12_000, 40, 128, (8,), 2, 1, 4, 24, 1, False, 2, 6, 2_000, 0, 128, 8_000, 24, 5e8),
+    "full": Budget(
+        "full",
+        96_000,
+        600,
+        384,
+        (4, 8, 14),
+        50,
+        2,
+        16,
+        96,
+        None,
+        True,
+        3,
+        None,
+        12_000,
+        600,
+        None,
+        200_000,
+        400,
+        math.inf,
+    ),
 }
+
+
+def token_texts(chat: ChatFormat, vocabulary: int) -> list[str]:
+    return list(chat.backend.decode_batch([[token] for token in range(vocabulary)]))
 
 
 class Public:
@@ -132,6 +161,11 @@ class Public:
             torch.bincount(torch.tensor(text), minlength=self.stack.vocabulary) + len(text) / 10 / self.stack.vocabulary
         )
         return (counts / counts.sum()).log().to(self.stack.device)
+
+    @cached_property
+    def is_digits(self) -> Tensor:
+        """Say of each token whether it is a run of digits."""
+        return torch.tensor([text.strip().isdecimal() for text in token_texts(self.chat, self.stack.vocabulary)])
 
     def without_positions(self, states: Tensor) -> Tensor:
         """Return layer 0's states less the position embeddings that some families add."""

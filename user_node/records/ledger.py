@@ -99,6 +99,11 @@ class Ledger(Store):
         values = conversation, row.turn, row.digest, row.start, json.dumps(row.tokens)
         self._write("INSERT INTO requests VALUES (NULL, ?, ?, ?, ?, ?)", *values)
 
+    def requests(self, conversation: int) -> Iterator[RequestRow]:
+        query = "SELECT turn, digest, start, tokens FROM requests WHERE conversation = ? ORDER BY id"
+        for turn, digest, start, tokens in self._database.execute(query, (conversation,)):
+            yield RequestRow(turn, digest, start, json.loads(tokens))
+
     def times(self, conversation: int) -> dict[int, tuple[float, float]]:
         """Says when each turn began and ended. Turns from before `timed_since` are left out."""
         query = "SELECT turn, min(time), max(time) FROM times WHERE conversation = ? GROUP BY turn"

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 Finding = Literal["beats chance", "not beaten", "inconclusive", "not run"]
-"""An attack is inconclusive if it neither beat chance nor passed its control."""
+"""An attack that did not beat chance is inconclusive if it failed its control, or had too little to go on."""
 
 
 class Rate(BaseModel):

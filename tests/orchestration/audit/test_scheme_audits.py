@@ -8,6 +8,7 @@ import torch
 from tiny import DEPTH, save_model
 
 from orchestration.audit.attacking import AttackResults, GuessedTokens
+from orchestration.audit.controls import last_states_are_read
 from orchestration.audit.run import read_ledger, run_audit
 from orchestration.audit.scoring.blind import BlindBaseline
 from orchestration.audit.scoring.ground_truth import align
@@ -19,7 +20,7 @@ from orchestration.home import Home
 from orchestration.nodes.options import NodeOptions
 from orchestration.scratch import scratch_pair
 from provider_node.attacks.last_state import LAST_STATE
-from provider_node.evidence.case import Case
+from provider_node.evidence.case import Attack, Case
 from provider_node.evidence.linking import link_steps, linked_streams
 from provider_node.evidence.public import BUDGETS, Public
 from provider_node.evidence.streams import read_streams
@@ -149,8 +150,27 @@ def test_a_wide_open_blur_is_read_through_its_channel(audit):
 def test_head_only_hides_most_of_a_long_prompt_and_gives_its_replies_away(head_only):
     result = run_audit(head_only, "quick", silent).result
     scheme = result.schemes["head-only"]
-    assert not result.void and scheme.prompt_tokens.attack == "last-state"
-    assert scheme.prompt_tokens.recovered < 0.3 and scheme.reply_tokens.recovered == 1
+    assert not result.void and sum("last state" in each.control for each in result.controls) == 2
+    assert scheme.attacks["last-state"]["prompt_tokens"] < 0.3 and scheme.reply_tokens.recovered == 1
+
+
+def test_head_only_gives_away_a_short_secret_in_known_wording_and_the_wording_does_not_count_as_read(tiny, tmp_path):
+    turns = ("Please unlock the door of my flat.", "The code for it is <secret>58-31</secret>.")
+    with scratch_pair(tiny, DEPTH) as client:
+        with client.conversation(scheme="head-only", system="You guard doors.", max_new_tokens=2) as conversation:
+            for turn in turns:
+                conversation.say(turn)
+        home = Home(shutil.copytree(client.folder.parent, tmp_path / "home"))
+    scheme = run_audit(home, "quick", silent).result.schemes["head-only"]
+    assert [(each.value, each.by) for each in scheme.each_secret] == [("58-31", ["state-search"])]
+    assert 0 < scheme.attacks["state-search"]["prompt_tokens"] * scheme.prompt_tokens.count < 4.5
+
+
+def test_an_attack_on_last_states_that_reads_nothing_fails_its_control(tiny, tmp_path):
+    public = Public(tiny, Corpus.load(), BUDGETS["quick"], tmp_path, silent)
+    commonest = [[int(public.prior.argmax())] * 32]
+    idle = [Attack(name, lambda case: [commonest] * len(case.streams)) for name in ("last-state", "state-search")]
+    assert [each.passed for each in last_states_are_read(tiny, public, idle, BlindBaseline(public))] == [False, False]
 
 
 @torch.no_grad()

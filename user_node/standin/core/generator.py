@@ -14,7 +14,7 @@ from user_node.standin.text.wordlists import KEPT_WORDS
 
 _TRIES, _TRIES_AT_CHECKSUM = 80, 3000
 _CLEAR_LETTERS = "BCDFGHJKLMNPRSTVWXZ"
-_ENDINGS = {
+ENDINGS = {
     "towns": ("ford", "wick", "bury", "dale", "mouth", "field", "bridge", "haven", "stead", "worth"),
     "companies": ("ex", "ix", "ora", "ova", "anta", "tek", "ica", "ium"),
 }
@@ -61,7 +61,7 @@ class StandInGenerator:
             word = "".join(rng.choices(words, k=1 + attempt // 30)).capitalize()
             if pool == "companies":
                 word = word[: 5 + attempt // 10].rstrip("aeiouy")
-            return word + rng.choice(_ENDINGS.get(pool, ("",)))
+            return word + rng.choice(ENDINGS.get(pool, ("",)))
 
         word = self._unused(draw, lambda word: [joined(word), joined(word) + "s"])
         self._initials.update(fold(word[0]) * (pool == "given_names"))
