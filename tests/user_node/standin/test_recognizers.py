@@ -1,6 +1,9 @@
 """Structure, opaque strings, checksums and other languages, and stand-ins that keep their meaning."""
 
+import base64
 import json
+import os
+import random
 import re
 import subprocess
 import sys
@@ -11,6 +14,7 @@ from urllib.parse import urlsplit
 import phonenumbers
 import pytest
 import torch
+from huggingface_hub.constants import HF_HUB_CACHE
 from mnemonic import Mnemonic
 from paths import ROOT
 from stdnum import iban, luhn
@@ -202,7 +206,50 @@ def test_the_models_read_only_what_cheaper_evidence_leaves_open():
     Chat(tagger=tagger).send('What is wrong with this?\nx = load(path)\n{"password": "Heron5!quilt"}')
     assert read == []
     sent = Chat(tagger=tagger).send("What is the best way to end this letter to a friend?\nIt is for Ottoline Quill.")
-    assert read[0] == "It is for Ottoline Quill." and "Quill" not in sent
+    assert read == ["friend?\nIt is for Ottoline Quill."] and "Quill" not in sent
+
+
+def test_a_name_that_recurs_is_read_twice_and_hidden_everywhere():
+    read = []
+
+    def tagger(model, text):
+        read.append(text)
+        return remembering_tagger(model, text)
+
+    sent = Chat(tagger=tagger).send("We all went there again with Ottoline and then we all came back home.\n" * 50)
+    assert "".join(read).count("Ottoline") == 2 and "Ottoline" not in sent
+
+
+def test_the_models_in_integers_agree_with_the_checkpoint():
+    text = "Last week Ottoline Quill of Northgate Logistics flew to Lisbon"
+    encoding = AutoTokenizer.from_pretrained(CASED)(text, return_offsets_mapping=True)
+    model = BertForTokenClassification.from_pretrained(CASED)
+    chances = 1 - model(torch.tensor([encoding.input_ids])).logits[0].softmax(-1)[:, model.config.label2id["O"]]
+    found = {(tag.start, tag.end): tag.chance for tag in run_model(CASED, text)}
+    assert len(found) > 5
+    assert [found.get(span, 0) for span in encoding.offset_mapping[1:-1]] == pytest.approx(
+        chances[1:-1].tolist(), abs=0.1
+    )
+
+
+def test_running_a_model_leaves_no_telemetry_behind(tmp_path):
+    """With its telemetry on, ONNX Runtime stores an identifier and a queue of events in the user's cache."""
+    environment = os.environ | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), "HF_HUB_CACHE": HF_HUB_CACHE}
+    environment.pop("ORT_DISABLE_TELEMETRY", None)
+    code = "from user_node.standin.detect.ner import *; assert run_model(CASED, 'Ask Maria')"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, check=True)
+    assert not list(tmp_path.rglob("*onnxruntime*"))
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.encodebytes, base64.urlsafe_b64encode])
+@pytest.mark.parametrize("size", [30, 120, 3000])
+def test_no_piece_of_base_64_is_sent(encode, size):
+    for seed in range(20 if size < 1000 else 2):
+        blob = encode(random.Random(seed).randbytes(size)).decode().strip()
+        chat = Chat()
+        sent = chat.send(f"Decode {blob} please")
+        assert not any(blob[at : at + 7] in sent for at in range(len(blob) - 6))
+        assert chat.restore(sent) == f"Decode {blob} please"
 
 
 @pytest.mark.parametrize(

@@ -10,25 +10,30 @@ from user_node.messages.spans import Span
 from user_node.standin.core.found import merged, remainder
 from user_node.standin.core.shape import kind_of
 from user_node.standin.core.watchlist import is_frequent
-from user_node.standin.detect import lexicon
-from user_node.standin.detect.addresses import Addresses
-from user_node.standin.detect.checked_numbers import CheckedNumbers, SpokenNumbers
-from user_node.standin.detect.chinese import ChineseAddresses, ChineseNames
-from user_node.standin.detect.contacts import EmailAddresses, NetworkAddresses, PhoneNumbers, UserNames
-from user_node.standin.detect.credentials import PasswordsByPosition, PasswordsInProse, PrivateKeys, RecoveryPhrases
-from user_node.standin.detect.document import Document, blanked
-from user_node.standin.detect.fields import PersonalFields, SecretFields
-from user_node.standin.detect.foreign_names import ForeignNames
-from user_node.standin.detect.identifiers import LabelledNumbers, LongNumbers
-from user_node.standin.detect.language import foreign_passages, language_of
-from user_node.standin.detect.links import Links
-from user_node.standin.detect.names import Employers, Names, NamesInIdentifiers
+from user_node.standin.detect.names.addresses import Addresses
+from user_node.standin.detect.names.chinese import ChineseAddresses, ChineseNames
+from user_node.standin.detect.names.english import Employers, Names, NamesInIdentifiers
+from user_node.standin.detect.names.foreign import ForeignNames
+from user_node.standin.detect.names.well_known import private_names
 from user_node.standin.detect.ner import Tagger
-from user_node.standin.detect.opaque import OpaqueStrings, RandomStrings
 from user_node.standin.detect.own_model import OwnModel
-from user_node.standin.detect.personal_dates import PersonalDates
+from user_node.standin.detect.reading import lexicon
+from user_node.standin.detect.reading.document import Document, blanked
+from user_node.standin.detect.reading.language import foreign_passages, language_of
 from user_node.standin.detect.recognizer import Recognizer, Stage
-from user_node.standin.detect.well_known import private_names
+from user_node.standin.detect.values.checked_numbers import CheckedNumbers, SpokenNumbers
+from user_node.standin.detect.values.contacts import EmailAddresses, NetworkAddresses, PhoneNumbers, UserNames
+from user_node.standin.detect.values.credentials import (
+    PasswordsByPosition,
+    PasswordsInProse,
+    PrivateKeys,
+    RecoveryPhrases,
+)
+from user_node.standin.detect.values.fields import PersonalFields, SecretFields
+from user_node.standin.detect.values.identifiers import LabelledNumbers, LongNumbers
+from user_node.standin.detect.values.links import Links
+from user_node.standin.detect.values.opaque import OpaqueStrings, RandomStrings
+from user_node.standin.detect.values.personal_dates import PersonalDates
 from user_node.standin.kinds import WORDED, Found, Kind
 from user_node.standin.policy import Policy
 from user_node.standin.text.calendar import Calendar
@@ -54,9 +59,9 @@ RECOGNIZERS: tuple[Recognizer, ...] = (
     PrivateKeys(),
     RecoveryPhrases(),
     SpokenNumbers(),
+    RandomStrings(),
     LabelledNumbers(),
     LongNumbers(),
-    RandomStrings(),
     OpaqueStrings(),
     Names(),
     Employers(),

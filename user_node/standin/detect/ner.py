@@ -1,15 +1,22 @@
-"""Running the named-entity models over text of any length."""
+"""Running the named-entity models over text of any length. No text waits for another once a model has loaded."""
 
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from splitveil.errors import Fault
 
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
 CASED, UNCASED = "dslim/bert-base-NER", "dslim/bert-base-NER-uncased"
-_WINDOW, _OVERLAP = 256, 48  # tokens
-_models = threading.Lock()  # The models load and run for one conversation at a time.
+BREAK = "\f"  # A model reads what lies between two of these by itself.
+_WINDOW, _OVERLAP = 192, 24  # tokens
+_loading: dict[str, threading.Lock] = {}
+_Loaded = TypeVar("_Loaded")
 
 
 class Tag(NamedTuple):
@@ -25,72 +32,95 @@ Tagger = Callable[[str, str], list[Tag]]
 """Given a model's name and a text, the tokens that may be part of an entity."""
 
 
+class _Model(NamedTuple):
+    tokenizer: "Tokenizer"
+    labels: list[str]
+    logits: Callable[[list[int]], Any]  # It gives an array with a row for each token.
+
+
 def run_model(name: str, text: str) -> list[Tag]:
-    from splitveil.model.engine import apart
-
-    with _models:
-        return apart(lambda: _tag(name, text))
-
-
-def _tag(name: str, text: str) -> list[Tag]:
-    import torch
-
-    tokenizer, model = _load(name)
-    labels = [model.config.id2label[index].split("-")[-1] for index in range(model.config.num_labels)]
-    kinds = sorted(set(labels) - {"O"})
-    membership = torch.tensor([[float(label == kind) for kind in kinds] for label in labels])
+    with _loading.setdefault(name, threading.Lock()):
+        model = _load(name)
     # A lone surrogate cannot be encoded; one character takes its place, so positions hold.
-    encoding = tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False)
-    ids, offsets = encoding.ids, encoding.offsets
-    # Each family of models has its own tokens around a text, or none.
-    framed = tokenizer.encode("a")
-    opening = framed.special_tokens_mask.index(0)
-    first, last = framed.ids[:opening], framed.ids[opening + framed.special_tokens_mask.count(0) :]
-    tags = []
-    for start in range(0, max(bool(ids), len(ids) - _OVERLAP), _WINDOW - _OVERLAP):
-        with torch.inference_mode():
-            window = ids[start : start + _WINDOW]
-            logits = model(torch.tensor([[*first, *window, *last]])).logits[0, opening : opening + len(window)]
-            chances = (logits.float().softmax(-1) @ membership).tolist()
-        for span, row in zip(offsets[start : start + _WINDOW], chances, strict=True):
-            if sum(row) > 0.02:
-                tags.append(Tag(span[0], span[1], kinds[row.index(max(row))], sum(row)))
-    return tags
+    passages = re.finditer(f"[^{BREAK}]+", text.encode(errors="replace").decode())
+    return [tag for passage in passages for tag in _tags(model, passage[0], passage.start())]
 
 
 @cache
 def cased_vocabulary() -> frozenset[str]:
-    with _models:
-        return frozenset(_load(CASED)[0].get_vocab())
+    return _fetched(CASED, lambda local: frozenset(_file(CASED, "vocab.txt", local).read_text("utf-8").split()))
+
+
+def _tags(model: _Model, text: str, offset: int) -> Iterator[Tag]:
+    import numpy as np
+
+    labels = [label.split("-")[-1] for label in model.labels]
+    kinds = sorted(set(labels) - {"O"})
+    membership = np.array([[label == kind for kind in kinds] for label in labels])
+    encoding = model.tokenizer.encode(text, add_special_tokens=False)
+    ids, offsets = encoding.ids, encoding.offsets
+    # Each family of models has its own tokens around a text, or none.
+    framed = model.tokenizer.encode("a")
+    opening = framed.special_tokens_mask.index(0)
+    first, last = framed.ids[:opening], framed.ids[opening + framed.special_tokens_mask.count(0) :]
+    for start in range(0, max(bool(ids), len(ids) - _OVERLAP), _WINDOW - _OVERLAP):
+        window = ids[start : start + _WINDOW]
+        logits = model.logits([*first, *window, *last])[opening : opening + len(window)]
+        odds = np.exp(logits - logits.max(-1, keepdims=True))
+        chances = (odds @ membership / odds.sum(-1, keepdims=True)).tolist()
+        for span, row in zip(offsets[start : start + _WINDOW], chances, strict=True):
+            if sum(row) > 0.02:
+                yield Tag(offset + span[0], offset + span[1], kinds[row.index(max(row))], sum(row))
 
 
 @cache
-def _load(name: str) -> tuple[Any, Any]:
-    from transformers import AutoModelForTokenClassification, AutoTokenizer
-    from transformers.utils import logging
+def _load(name: str) -> _Model:
+    return _fetched(name, lambda local: (_built_in if name in (CASED, UNCASED) else _any_model)(name, local))
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        for local in (True, False):  # Once it is on disk, the hub need not hear of each use.
-            try:
-                tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=local).backend_tokenizer
-                model, report = AutoModelForTokenClassification.from_pretrained(
-                    name, local_files_only=local, output_loading_info=True
-                )
-            except Exception:  # Whatever the cause, nothing may be sent.
-                continue
-            # A half-finished download loads without complaint, and then finds nothing.
-            if not report["missing_keys"] and 0.9 <= tokenizer.get_vocab_size() / model.config.vocab_size <= 1:
-                tokenizer.no_truncation()
-                tokenizer.no_padding()
-                return tokenizer, model.eval()
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+
+def _fetched(name: str, load: Callable[[bool], _Loaded]) -> _Loaded:
+    for local in (True, False):  # Once it is on disk, the hub need not hear of each use.
+        try:
+            return load(local)
+        except Exception as error:  # Whatever the cause, nothing may be sent.
+            cause = error
     raise Fault(
-        f"cannot load the detector {name}, so nothing was sent; check the connection to the model hub, "
-        "or mark the secrets yourself and use --policy marked"
+        f"cannot load the detector {name} ({type(cause).__name__}), so nothing was sent; check the connection to the "
+        "model hub, or mark the secrets yourself and use --policy marked"
+    ) from cause
+
+
+def _file(name: str, file: str, local: bool) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(name, file, local_files_only=local))
+
+
+def _built_in(name: str, local: bool) -> _Model:
+    from tokenizers.implementations import BertWordPieceTokenizer
+
+    from user_node.standin.detect.int8 import Int8Bert
+
+    model = Int8Bert(_file(name, "config.json", local), _file(name, "model.safetensors", local))
+    tokenizer = BertWordPieceTokenizer(str(_file(name, "vocab.txt", local)), lowercase=name == UNCASED)
+    return _Model(tokenizer, model.labels, model.logits)
+
+
+def _any_model(name: str, local: bool) -> _Model:
+    import torch
+    from transformers import AutoModelForTokenClassification, AutoTokenizer
+
+    from splitveil.model.engine import apart
+
+    tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=local).backend_tokenizer
+    model, report = AutoModelForTokenClassification.from_pretrained(
+        name, local_files_only=local, output_loading_info=True
     )
+    # A half-finished download loads without complaint, and then finds nothing.
+    if report["missing_keys"] or not 0.9 <= tokenizer.get_vocab_size() / model.config.vocab_size <= 1:
+        raise ValueError("its weights or its tokenizer are incomplete")
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    model.eval().requires_grad_(False)
+    labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
+    return _Model(tokenizer, labels, lambda ids: apart(lambda: model(torch.tensor([ids])).logits[0].float().numpy()))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from enum import IntEnum
 
-from user_node.standin.detect.document import Document
+from user_node.standin.detect.reading.document import Document
 from user_node.standin.kinds import Found, Kind
 
 __all__ = ["Document", "Found", "Kind", "Recognizer", "Stage"]

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from user_node.standin.detect.fields import is_user_name
-from user_node.standin.detect.lexicon import is_everyday, is_identifier, is_medical, is_placeholder, is_term
+from user_node.standin.detect.reading.lexicon import is_everyday, is_identifier, is_medical, is_placeholder, is_term
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer
+from user_node.standin.detect.values.fields import is_user_name
 from user_node.standin.text.spelling import IP_ADDRESS
 from user_node.standin.text.wordlists import listed, word_set
 
@@ -85,7 +85,7 @@ def _in_path(text: str, link: re.Match[str], labels: list[str], is_private: bool
         if is_user_name(name := owner["name"].rstrip(".")):
             yield Found(owner.start("name"), owner.start("name") + len(name), Kind.CODE)
     for segment in _SEGMENT.finditer(text, start, end) if is_private or is_personal_site else ():
-        is_issue = re.search(r"/(?:issues|pull)/\Z", text[start : segment.start()][-8:])
+        is_issue = text.endswith(("/issues/", "/pull/"), start, segment.start())
         if re.search(r"\d{5}", segment[0]) and not segment[0].endswith("000") and not is_issue:
             yield Found(*segment.span(), Kind.CODE)
     # A space in a document's name was written as %20, so the name may run on past the end of the match.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from user_node.messages.spans import Span
-from user_node.standin.detect.labels import Label, label_of
+from user_node.standin.detect.reading.labels import Label, label_of
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer, Stage
 from user_node.standin.text.date_cues import (
     BIRTH,

@@ -2,8 +2,9 @@
 
 import re
 
-from user_node.standin.detect.document import Document, Word
-from user_node.standin.detect.lexicon import is_everyday, is_term, is_word, names_a_secret
+from user_node.standin.detect.reading.document import Document
+from user_node.standin.detect.reading.lexicon import is_everyday, is_term, is_word, names_a_secret
+from user_node.standin.detect.reading.words import Word
 from user_node.standin.kinds import Found, Kind
 from user_node.standin.text.people import is_common_name, is_given_name, is_name
 from user_node.standin.text.spelling import atoms
@@ -61,9 +62,8 @@ class TechnicalNames:
             return False
         if len(parts) > 1:
             is_worded = all(map(is_word, parts)) and parts[0] not in ("mc", "mac", "de", "di", "le", "la", "van")
-            return is_worded and (
-                len(parts) > 2 or self._document.in_program(word.start) or word.folded in self._in_code
-            )
+            is_in_program = self._document.in_program(word.start) or word.folded in self._in_code
+            return is_worded and (len(parts) > 2 or is_in_program or any(map(is_term, parts)))
         if not self._is_about_software or word.text.istitle() or word.is_everyday:
             return False
         if word.text.islower() and not self._document.is_cased:

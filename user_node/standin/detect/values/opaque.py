@@ -3,13 +3,21 @@
 import re
 from collections.abc import Iterator
 
-from user_node.standin.detect.lexicon import is_identifier, is_placeholder, is_technical, is_word
+from user_node.standin.detect.reading.document import blanked
+from user_node.standin.detect.reading.lexicon import is_identifier, is_placeholder, is_technical, is_word
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer, Stage
 from user_node.standin.text.spelling import atoms
 
 # A quotation mark between two characters of a token is part of it.
 _TOKEN = re.compile(r"(?:[^\s\"'`“”‘’«»()\[\]{}<>,;:=|/\\]|(?<=[^\W_])\"(?=[^\W_]))++")
 _BASE64 = re.compile(r"(?<![\w+/])[\w+/-]{16,}+(?:\.[\w+/-]{6,}+)*+={0,2}")
+# Mail and certificates wrap base 64 at one of these two widths.
+_BLOCK = re.compile(
+    r"(?<![\w+/])(?:(?:[A-Za-z\d+/]{76}|[A-Za-z\d+/]{64})\r?\n[ \t]*+)++"
+    r"(?:(?![A-Z]?[a-z]++\b)(?:[A-Za-z\d+/]{2}[A-Za-z\d+/=]{2})++(?![\w+/=]))?"
+    r"|(?<![\w+/])[A-Za-z\d+/]{400,}+=*+"
+)
+_HASHES = re.compile(r"[\da-f]{64}\s")
 _SYMBOL = re.compile(r"[!#$%&*?@^~+\"]")
 _OPERAND = re.compile(r"\d*(?:\.\d+)?(?:[A-Za-z]{1,2}\d?)?")
 REVISION = re.compile(r"(?:\bindex (?:\w+\.\.)?|/(?:blob|tree|commit)/|\bcommit |\brevision |\bHEAD is now at )\Z")
@@ -20,11 +28,14 @@ class RandomStrings(Recognizer):
     """Finds keys and tokens, whoever issued them."""
 
     def find(self, document: Document) -> Iterator[Found]:
-        text = document.unclaimed()
-        for token in _BASE64.finditer(text):
+        blocks = [b for b in _BLOCK.finditer(document.text) if looks_random(b[0]) and not _HASHES.match(b[0])]
+        found = [Found(block.start(), block.start() + len(block[0].rstrip()), Kind.CODE) for block in blocks]
+        yield from found
+        for token in _BASE64.finditer(blanked(document.unclaimed(), found)):
             if looks_random(token[0]):
                 # A path is judged by its parts, unless the slashes are letters of base 64.
-                is_path = any(len(part) > 2 and is_identifier(part) for part in token[0].split("/"))
+                parts = token[0].split("/")
+                is_path = sum(map(_is_worded, parts)) >= len(parts) / 4 and "+" not in token[0]
                 for part in re.finditer("[^/]+" if is_path else ".+", token[0]):
                     if looks_random(part[0]) and not document.follows(REVISION, token.start() + part.start()):
                         yield Found(token.start() + part.start(), token.start() + part.end(), Kind.CODE)
@@ -41,6 +52,10 @@ class OpaqueStrings(Recognizer):
             start = token.start() + token[0].index(value)
             if is_opaque(value) and not (document.code[start] or document.follows(REVISION, start)):
                 yield Found(start, start + len(value), Kind.CODE)
+
+
+def _is_worded(part: str) -> bool:
+    return bool(re.fullmatch(r"[A-Z]?[a-z]{3,}\d?|v\d", word := re.split("[._-]", part)[0])) and is_word(word.lower())
 
 
 def is_opaque(token: str) -> bool:

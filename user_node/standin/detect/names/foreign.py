@@ -7,9 +7,9 @@ word frequencies decide, and the models only add people.
 import re
 from collections.abc import Iterator
 
-from user_node.standin.detect.document import Word
-from user_node.standin.detect.labels import Label, label_of
-from user_node.standin.detect.lexicon import is_term
+from user_node.standin.detect.reading.labels import Label, label_of
+from user_node.standin.detect.reading.lexicon import is_term
+from user_node.standin.detect.reading.words import Word
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer, Stage
 from user_node.standin.text.frequencies import zipf
 from user_node.standin.text.people import is_given_name, is_name, is_russian_name

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from user_node.standin.detect.document import Word
-from user_node.standin.detect.labels import Label, label_of
-from user_node.standin.detect.lexicon import is_everyday, is_term
+from user_node.standin.detect.reading.labels import Label, label_of
+from user_node.standin.detect.reading.lexicon import is_everyday, is_term
+from user_node.standin.detect.reading.words import Word
 from user_node.standin.detect.recognizer import Document, Recognizer, Stage
 from user_node.standin.kinds import Found, Kind
 from user_node.standin.text.frequencies import zipf

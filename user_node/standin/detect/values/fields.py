@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from user_node.standin.detect.labels import Label, label_of
-from user_node.standin.detect.lexicon import is_everyday, is_identifier, is_placeholder, is_term, names_a_secret
+from user_node.standin.detect.reading.labels import Label, label_of
+from user_node.standin.detect.reading.lexicon import is_everyday, is_identifier, is_placeholder, is_term, names_a_secret
+from user_node.standin.detect.reading.structure import Field
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer
-from user_node.standin.detect.structure import Field
 from user_node.standin.text.dates import as_date
 from user_node.standin.text.frequencies import zipf
 from user_node.standin.text.people import is_common_name, is_given_name, is_name
@@ -126,7 +126,8 @@ def _personal(document: Document, field: Field, label: Label, in_record: bool) -
     if not is_literal and document.code[field.start]:
         return None
     if label == Label.USER:
-        is_name_ = is_user_name(value) and (is_literal or not text.startswith(" ", field.end) or not value.isalpha())
+        is_delimited = is_literal or text[field.start - 1] == "="
+        is_name_ = is_user_name(value) and (is_delimited or not text.startswith(" ", field.end) or not value.isalpha())
         is_name_ = is_name_ and not _EXPRESSION.fullmatch(value.replace(".", "", 1))
         return Found(field.start, field.end, Kind.PERSON if value.isalpha() else Kind.CODE) if is_name_ else None
     if label == Label.ADDRESS:

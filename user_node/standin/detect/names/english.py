@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from user_node.standin.detect.document import Word
-from user_node.standin.detect.lexicon import is_everyday, is_listed_term, is_term, is_word
 from user_node.standin.detect.ner import cased_vocabulary
+from user_node.standin.detect.reading.lexicon import is_everyday, is_listed_term, is_term, is_word
+from user_node.standin.detect.reading.words import Word
 from user_node.standin.detect.recognizer import Document, Recognizer, Stage
 from user_node.standin.kinds import Found, Kind
 from user_node.standin.text.dates import MONTHS, WEEKDAYS

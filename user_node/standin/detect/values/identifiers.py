@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from user_node.messages.spans import Edited
-from user_node.standin.detect.document import blanked
-from user_node.standin.detect.labels import IDENTITY, PHONE
-from user_node.standin.detect.lexicon import is_identifier, is_technical
-from user_node.standin.detect.opaque import REVISION
+from user_node.standin.detect.reading.document import blanked
+from user_node.standin.detect.reading.labels import IDENTITY, PHONE
+from user_node.standin.detect.reading.lexicon import is_identifier, is_technical
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer
+from user_node.standin.detect.values.opaque import REVISION
 from user_node.standin.text.checksums import CARD, IBAN, checksums_of
 from user_node.standin.text.dates import find_dates
 from user_node.standin.text.quantities import is_quantity

@@ -2,11 +2,11 @@
 
 import re
 
-from user_node.standin.detect.document import Document
-from user_node.standin.detect.foreign_names import INTRODUCES_PERSON_ABROAD
-from user_node.standin.detect.lexicon import is_everyday, is_term
-from user_node.standin.detect.names import INTRODUCES_ORGANISATION, INTRODUCES_PERSON
-from user_node.standin.detect.technical import TechnicalNames
+from user_node.standin.detect.names.english import INTRODUCES_ORGANISATION, INTRODUCES_PERSON
+from user_node.standin.detect.names.foreign import INTRODUCES_PERSON_ABROAD
+from user_node.standin.detect.names.technical import TechnicalNames
+from user_node.standin.detect.reading.document import Document
+from user_node.standin.detect.reading.lexicon import is_everyday, is_term
 from user_node.standin.kinds import Found, Kind
 from user_node.standin.text.frequencies import zipf
 from user_node.standin.text.people import is_common_name

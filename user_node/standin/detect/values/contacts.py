@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from phonenumbers import Leniency, PhoneNumberMatcher
 
-from user_node.standin.detect.fields import is_user_name
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer
+from user_node.standin.detect.values.fields import is_user_name
 from user_node.standin.text.frequencies import zipf
 from user_node.standin.text.people import is_common_name
 from user_node.standin.text.quantities import is_quantity

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from user_node.standin.detect.labels import PASSWORD
-from user_node.standin.detect.lexicon import is_everyday, is_identifier, is_placeholder, names_a_secret
+from user_node.standin.detect.reading.labels import PASSWORD
+from user_node.standin.detect.reading.lexicon import is_everyday, is_identifier, is_placeholder, names_a_secret
+from user_node.standin.detect.reading.structure import Field, value_at
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer
-from user_node.standin.detect.structure import Field, value_at
 from user_node.standin.text.checksums import recovery_words
 from user_node.standin.text.frequencies import zipf
 from user_node.standin.text.spelling import HAN, fold

@@ -1,0 +1,1 @@
+"""The recognizers of people, places, organisations and addresses."""

@@ -1,0 +1,1 @@
+"""The recognizers of credentials, numbers, contacts and dates, which need no model."""
