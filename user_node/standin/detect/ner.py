@@ -5,12 +5,9 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from splitveil.errors import Fault
-
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
 
 CASED, UNCASED = "dslim/bert-base-NER", "dslim/bert-base-NER-uncased"
 BREAK = "\f"  # A model reads what lies between two of these by itself.
@@ -33,7 +30,7 @@ Tagger = Callable[[str, str], list[Tag]]
 
 
 class _Model(NamedTuple):
-    tokenizer: "Tokenizer"
+    tokenizer: Any
     labels: list[str]
     logits: Callable[[list[int]], Any]  # It gives an array with a row for each token.
 
@@ -97,7 +94,7 @@ def _file(name: str, file: str, local: bool) -> Path:
 
 
 def _built_in(name: str, local: bool) -> _Model:
-    from tokenizers.implementations import BertWordPieceTokenizer
+    from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
     from user_node.standin.detect.int8 import Int8Bert
 

@@ -44,9 +44,9 @@ def tag_words(text: str, unclaimed: str, words: list[Word], tagger: Tagger, in_p
             if len(alike[key]) <= _MOST_READINGS:
                 is_cased = word.has_capital and not (word.text.isupper() and len(word.text) > 4)
                 doubted[CASED if is_cased else UNCASED].append(index)
-    for model, indices in doubted.items():
-        if indices:
-            _read(text, words, _passages(text, words, readable, indices), model, tagger)
+    _read(text, words, _passages(text, words, readable, doubted[CASED]), CASED, tagger)
+    doubted[UNCASED] += [index for index in doubted[CASED] if _needs_second_opinion(words[index])]
+    _read(text, words, _passages(text, words, readable, sorted(doubted[UNCASED])), UNCASED, tagger)
     for same in alike.values():
         surest = max(same, key=lambda word: word.chance)
         for word in (each for each in same[_MOST_READINGS:] if each.text == surest.text):
@@ -80,6 +80,13 @@ def _may_be_name(
     return is_given or bool(_NAMING.search(text, max(0, word.start - 16), word.start))
 
 
+def _needs_second_opinion(word: Word) -> bool:
+    """Whether the cased model let a word pass that looks like a name, or took a given name for something else."""
+    if word.in_code or not word.text.istitle() or word.person_chance > 0.5:
+        return False
+    return is_given_name(word.text) or (word.chance < 0.5 and (is_name(word.text) or not word.is_everyday))
+
+
 def _passages(text: str, words: list[Word], readable: list[bool], indices: list[int]) -> list[Span]:
     """Gives the words around each of the given ones, with the full stop at their end."""
 
@@ -103,7 +110,7 @@ def _passages(text: str, words: list[Word], readable: list[bool], indices: list[
 
 def _read(text: str, words: list[Word], passages: list[Span], model: str, tagger: Tagger) -> None:
     read = Edited(text, [(*gap, BREAK * bool(gap.start)) for gap in gaps(Span(0, len(text)), passages)])
-    for tag in tagger(model, read.text):
+    for tag in tagger(model, read.text) if passages else ():
         start = read.back(tag).start
         word = words[max(0, bisect_right(words, start, key=lambda word: word.start) - 1)]
         if word.start <= start < word.end:
