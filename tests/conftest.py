@@ -70,6 +70,15 @@ def log(client):
         yield log
 
 
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright runs an event loop in this thread, so it is stopped before another file's tests."""
+    from pages import chromium
+
+    with chromium() as started:
+        yield started
+
+
 @pytest.fixture(scope="session")
 def splitveil():
     def run(*arguments, status=0, stdin="", **environment):

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 
 from orchestration.audit.report.comparison import Comparison
-from orchestration.audit.result import AuditResult, SchemeResult
+from orchestration.audit.result import FORMAT, AuditResult, SchemeResult
 from orchestration.audit.rows import labels
 
 Row = tuple[SchemeResult, list[Comparison]]
@@ -52,14 +53,17 @@ def merge(audits: Sequence[Audit]) -> Audit:
         row, own = max(same, key=lambda each: _badness(each[0]))
         rows.append((row.model_copy(update={"repeats": sum(each.repeats for each, _ in same)}), own))
     results = [audit.result for audit in audits]
-    lists = ("void", "notes", "given_away", "controls", "reconstructions")
+    lists = ("void", "failed", "notes", "given_away", "controls", "reconstructions")
     joined: dict[str, object] = {name: _distinct(getattr(each, name) for each in results) for name in lists}
     joined["attacks"] = {name: about for each in results for name, about in each.attacks.items()}
     joined["pruned"] = {what: gone for each in results for what, gone in each.pruned.items()}
-    joined["time"] = max(each.time for each in results)
+    joined["budget"] = " and ".join(sorted({each.budget for each in results}))
     if sealed := [each.sealed for each in results if each.sealed]:
         joined["sealed"] = max(sealed, key=lambda each: each.simulation)
-    return Audit(results[0].model_copy(update=joined), []).with_rows(rows)
+    time = max((each.time for each in results), default=datetime.now(UTC).isoformat(timespec="seconds"))
+    return Audit(AuditResult.model_validate(joined | {"format": FORMAT, "time": time, "schemes": {}}), []).with_rows(
+        rows
+    )
 
 
 def _badness(row: SchemeResult) -> tuple[float, ...]:

@@ -34,7 +34,7 @@ from orchestration.audit.scoring.speed import timed_replies
 from orchestration.audit.scoring.statistics import summarise
 from orchestration.audit.sealed.reading import read_unmasked, unmasking
 from orchestration.audit.surroundings import surroundings_of
-from orchestration.audit.verdict import exposure_in_words, judge_attacks, judge_checks
+from orchestration.audit.verdict import exposure_in_words, failed_controls, judge_attacks, judge_checks
 from orchestration.evaluation.cache import quality_of
 from orchestration.home import Home
 from orchestration.scratch import scratch_pair
@@ -258,7 +258,7 @@ class LogAuditor:
         return None
 
     def _void_reasons(self) -> list[str]:
-        void = [f"the control that {each.control} failed" for each in self._controls if not each.passed]
+        void = failed_controls(self._controls)
         void += [f"the {name} attack did not finish, as {reason}" for name, reason in self._attacked.crashed.items()]
         if missing := self.missing_turns:
             void.append(f"{missing} turns in the ledger are missing from the log (a new log needs a new ledger)")

@@ -62,12 +62,11 @@ class Quality(Stored):
     loss_gap: float | None = None
     loss_gap_error: float | None = None  # The 95% interval reaches so far to each side of the gap.
     local_loss: float | None = None  # This is the loss of the user's own network with no provider.
-    local_gap_error: float | None = None
     gain_kept: float | None = None
+    gain_kept_error: float | None = None
     agreement: float | None = None
-    tokens: int = 0
+    agreement_error: float | None = None
     text: str = ""
-    questions: int = 0
     answers_found: float | None = None
     plain_answers_found: float | None = None
     share_of_plain: float | None = None  # This is the ratio of the two above, and the next two are its interval.
@@ -232,3 +231,5 @@ class AuditResult(Stored):
     schemes: dict[str, SchemeResult]  # The key is the scheme's name, with its setting if the audit has several.
     reconstructions: list[Reconstruction]
     sealed: SealedLog | None = None
+    failed: list[str] = []  # Of a comparison's runs, these left no audit.
+    redacted: bool = False

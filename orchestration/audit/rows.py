@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 from orchestration.audit.result import SchemeResult
@@ -23,11 +24,13 @@ _PARTS_IN_WORDS = {
 
 
 def about(scheme: Scheme | None) -> str:
-    """A scheme that does not describe itself is described by its parts."""
+    """A scheme that does not describe itself is described by its parts' docstrings, or else by their kinds."""
     if scheme is None:
         return "This scheme is not built in, and its plugin was not loaded."
-    parts = [words for part, words in _PARTS_IN_WORDS.items() if getattr(scheme, part)]
-    return getattr(scheme, "about", "") or f"It {', and '.join(parts) or 'sends the states unchanged'}."
+    parts = {words: part for name, words in _PARTS_IN_WORDS.items() if (part := getattr(scheme, name))}
+    docstrings = (part.__doc__ or "" for part in parts.values() if isinstance(part, type | FunctionType))
+    own = " ".join(word for each in docstrings for word in each.split("\n\n")[0].split())
+    return scheme.about or own or f"It {', and '.join(parts) or 'sends the states unchanged'}."
 
 
 def by_setting(
@@ -54,7 +57,7 @@ def _policy_name(policy: Policy, named: dict[Policy, str]) -> str:
 
 
 def _split_setting(entry: ConversationEntry, model: str) -> Setting:
-    setting = dict(entry.recipe.options) if entry.recipe else {}
+    setting = entry.scheme_settings
     if entry.recipe and entry.recipe.steps:
         setting |= {"steps": entry.recipe.steps, "target": entry.recipe.target}
     given = entry.settings.model_dump(include={"wire", "pad"}, exclude_none=True)

@@ -13,6 +13,7 @@ from orchestration.audit.inference.run import InferenceAuditor
 from orchestration.audit.log_audit import LogAuditor
 from orchestration.audit.pruned import as_in_log, note_prune
 from orchestration.audit.report.page import render
+from orchestration.audit.report.redaction import redacted
 from orchestration.audit.scoring.ground_truth import join_branches
 from orchestration.audit.upstream import add_upstream
 from orchestration.home import Home
@@ -38,6 +39,7 @@ def run_audit(
     device: str = "auto",
     plugins: Sequence[str] = (),
     attacker_model: str | None = None,
+    redact: bool = False,
 ) -> Audit:
     """Writes audit.json and report.html. `source` is where the model is, if not where the log says."""
     if not home.log.exists() and not home.upstream_record.exists():
@@ -74,6 +76,8 @@ def run_audit(
             note_prune(audit.result, what, gone)
         if home.upstream_record.exists():
             audit = add_upstream(audit, home.upstream_record, text, inference)
+    if redact:
+        audit = redacted(audit)
     write_private(home.path / "audit.json", json.dumps(audit.result.to_dict(), indent=1).encode())
     write_private(home.path / "report.html", render(*audit).encode())
     return audit

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from orchestration.audit.result import METRICS, AuditResult, Check, ModelExposure, SchemeResult, Verdict
+from orchestration.audit.result import METRICS, AuditResult, Check, Control, ModelExposure, SchemeResult, Verdict
+from orchestration.audit.wording import Share, by_best_attack, count_by_any_attack, percent
 from splitveil.errors import BadInput
 from user_node.schemes.sealed import SEALED
 
@@ -23,7 +24,7 @@ ASSUMPTIONS = (
 def judge_attacks(scheme: SchemeResult) -> Verdict:
     """Judges a scheme by the attacks alone. Their failure proves nothing, so the best verdict is "not beaten"."""
     beaten = any(scheme[metric].beats_blind for metric in METRICS if metric != "reply_tokens")
-    if "imitation" not in scheme.attacks or (_unbounded(scheme) and not beaten):
+    if "imitation" not in scheme.attacks or (unbounded(scheme) and not beaten):
         return "inconclusive"
     return "leaks" if beaten or scheme.reply_tokens.beats_blind else "not beaten"
 
@@ -36,7 +37,7 @@ def judge_checks(scheme: SchemeResult) -> Verdict:
     return "proved" if passed == {"attacks", "control", "masks", "sizes"} else "inconclusive"
 
 
-def _unpassed(checks: Sequence[Check]) -> list[str]:
+def unpassed(checks: Sequence[Check]) -> list[str]:
     verbs = {"failed": "failed", "not run": "did not run", "too little data": "had too little data"}
     return [f"the {each.check} check {verbs[each.outcome]}" for each in checks if each.outcome != "passed"]
 
@@ -45,17 +46,30 @@ def _checks_in_words(scheme: SchemeResult) -> list[str]:
     if scheme.verdict == "proved":
         sentences = [f"All four checks passed. Proved: {SEALED.proof}.", *ASSUMPTIONS]
     else:
-        sentences = [f"Not proved, as {' and '.join(_unpassed(scheme.checks))}."]
+        sentences = [f"Not proved, as {' and '.join(unpassed(scheme.checks))}."]
     if scheme.proved:
         sentences.append(f"Proved even if the dealer and the provider collude: {scheme.proved}.")
     return sentences
 
 
-def _unbounded(scheme: SchemeResult) -> str:
+def unbounded(scheme: SchemeResult) -> str:
     """Returns why nothing bounds what the provider could read, or an empty string if something does."""
     if scheme.training_pruned:
         return "the calls that may have trained its key were pruned from the log"
     return f"the imitation fell short: {scheme.imitation_shortfall}" if scheme.imitation_shortfall else ""
+
+
+def proof_in_words(scheme: SchemeResult) -> list[str]:
+    if scheme.checks:
+        return _checks_in_words(scheme)
+    if not scheme.proved:
+        return []
+    marked, sentences = [secret.recovered for secret in scheme.each_secret if secret.kind == "marked"], []
+    if scheme.secrets.beats_blind and len(marked) < scheme.secrets.count:
+        sentences.append(
+            f"Of the {len(marked)} marked secrets it recovered {sum(marked)}; the others were only watched."
+        )
+    return [*sentences, f"Proved: {scheme.proved}. The words around it are readable, diagnoses included."]
 
 
 def in_words(scheme: SchemeResult) -> list[str]:
@@ -66,44 +80,45 @@ def in_words(scheme: SchemeResult) -> list[str]:
         if recovery.beats_blind and any(each.outcome == "too little data" for each in scheme.checks[:1]):
             sentences.append(f"On {what}, an attack led the blind guess by no more than luck might.")
         elif recovery.beats_blind:
-            read, blind = recovery.recovered, recovery.blind
-            sentences.append(f"The provider can read {read:.1%} of {what}; a blind guess gets {blind:.1%}.")
+            read, blind = by_best_attack(recovery), percent(recovery.blind or 0)
+            sentences.append(f"The provider can read {read} of {what}; a blind guess gets {blind}.")
         elif recovery.count:
             sentences.append(f"On {what}, no attack here beat the blind guess.")
-    for recovery, what in (
-        (scheme.secrets, "secrets"),
-        (scheme.hidden_values, "values that were hidden unasked"),
-    ):
-        if recovery.beats_blind:
-            sentences.append(f"It recovered {recovery.by_any_attack} of {recovery.count} {what}.")
-        elif recovery.count:
-            sentences.append(
-                f"It recovered {recovery.by_any_attack} of {recovery.count} {what}: no attack here beat the blind "
-                f"guess, though this sample leaves room for up to {recovery.high:.0%}."
-            )
+    for metric, what in (("secrets", "secrets"), ("hidden_values", "detected values")):
+        if scheme[metric].count:
+            blind = "" if scheme[metric].beats_blind else ", and no attack here beat the blind guess"
+            sentences.append(f"It recovered {count_by_any_attack(scheme, metric, what)}{blind}.")
     if (links := scheme.linking).count:
+        joined = Share(links.recovered or 0, links.low or 0, links.high or 1)
+        sentences.append(f"It joined {joined} of the steps rightly; a blind guess joins {percent(links.blind or 0)}.")
+    if (kept := scheme.quality.gain_kept) is not None and (error := scheme.quality.gain_kept_error) is not None:
+        useless = " The provider is of no measurable use to it." * (kept <= error)
         sentences.append(
-            f"It joined {links.recovered:.1%} of the steps rightly; a blind guess joins {links.blind:.1%}."
+            f"It keeps {kept:.0%} ({kept - error:.0%} to {kept + error:.0%}) of what the whole model gains over the "
+            f"same network with no provider.{useless}"
         )
-    if (quality := scheme.quality).local_loss is not None and quality.loss is not None:
-        local = f"the same network with no provider, {quality.local_loss:.2f}"
-        useless = "" if quality.loss < quality.local_loss else " The provider is of no use to it."
-        sentences.append(f"Its loss is {quality.loss:.2f}; plain's, {quality.plain_loss:.2f}; {local}.{useless}")
-    if scheme.checks:
-        sentences += _checks_in_words(scheme)
-    elif scheme.proved:
-        marked = [secret.recovered for secret in scheme.each_secret if secret.kind == "marked"]
-        if scheme.secrets.beats_blind and len(marked) < scheme.secrets.count:
-            sentences.append(
-                f"Of the {len(marked)} marked secrets it recovered {sum(marked)}; the others were only watched."
-            )
-        sentences.append(f"Proved: {scheme.proved}. The words around it are readable, diagnoses included.")
+    sentences += proof_in_words(scheme)
     state = "Inconclusive" if scheme.verdict == "inconclusive" else "It may leak more"
     if scheme.training_pruned:
-        sentences.append(f"{state}, as {_unbounded(scheme)}.")
+        sentences.append(f"{state}, as {unbounded(scheme)}.")
     if scheme.imitation_shortfall:
         sentences.append(f"{state}, as the imitation attack fell short: {scheme.imitation_shortfall}.")
     return sentences
+
+
+def control_in_words(control: Control) -> str:
+    figures = [f"it read {Share.exact(control.hits, control.count)}"] if control.count else []
+    figures += [f"it needs {percent(control.needs)}"] if control.needs is not None else []
+    figures += [f"a blind guess gets {percent(control.blind)}"] if control.blind is not None else []
+    return f"Control {'passed' if control.passed else 'FAILED'}: {'; '.join([control.control, *figures])}."
+
+
+def void_reasons(audit: AuditResult) -> list[str]:
+    return list(dict.fromkeys([*failed_controls(audit.controls), *audit.void]))
+
+
+def failed_controls(controls: Sequence[Control]) -> list[str]:
+    return [f"the control that {each.control} failed" for each in controls if not each.passed]
 
 
 def exposure_in_words(exposure: ModelExposure) -> str:
@@ -134,15 +149,15 @@ def gate_failures(audit: AuditResult, gates: Sequence[tuple[str, float]], only: 
     failures = [f"no conversation under {name} was scored" for name in only if name not in known]
     failures += [f"the audit is void: {reason}" for reason in audit.void]
     failures += [f"{name} is inconclusive" for name, each in schemes.items() if each.verdict == "inconclusive"]
-    failures += [f"{name}: {reason}" for name, each in schemes.items() for reason in _unpassed(each.checks)]
+    failures += [f"{name}: {reason}" for name, each in schemes.items() for reason in unpassed(each.checks)]
     if audit.sealed and not only and not any(each.checks for each in schemes.values()):
-        failures += [f"the log's sealed calls: {reason}" for reason in _unpassed(audit.sealed.checks)]
+        failures += [f"the log's sealed calls: {reason}" for reason in unpassed(audit.sealed.checks)]
     for metric, limit in gates:
         scored = {name: each for name, each in schemes.items() if each[metric].count}
         if not scored:
             failures.append(f"there were no {metric} to score")
         for name, each in scored.items():
-            reason, high = _unbounded(each), each[metric].high
+            reason, high = unbounded(each), each[metric].high
             leak = (1 if reason or high is None else high) - (each[metric].blind or 0)
             if leak > limit:
                 why = f" (not bounded, as {reason})" if reason else ""

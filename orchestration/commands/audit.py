@@ -25,6 +25,9 @@ def audit(
     attacker_model: Annotated[
         str | None, Option(help="The model that guesses hidden values, or none.  [default: the largest at hand]")
     ] = None,
+    redact: Annotated[
+        bool, Option("--redact", help="Write and print figures and fates only, and none of your text.")
+    ] = False,
     home: HomePath = DEFAULT_HOME,
     device: Device = None,
     plugins: Plugins = None,
@@ -37,14 +40,14 @@ def audit(
     gates = parse_gates(max_leak or [])
     with progress_bars() as progress:
         result, _ = run_audit(
-            Home(home), budget, progress, corpus, model, device or "auto", plugins or [], attacker_model
+            Home(home), budget, progress, corpus, model, device or "auto", plugins or [], attacker_model, redact=redact
         )
     show_audit(result)
     conclude(home, result.void, gate_failures(result, gates, scheme or []))
 
 
 def conclude(home: Path, void: list[str], failures: list[str]) -> None:
-    show(f"The full report is {home / 'report.html'}")
+    show(f"The report is {home / 'report.html'}")
     for failure in failures:
         note(f"gate failed: {failure}", "red")
     if failures:

@@ -1,26 +1,114 @@
-"""This module renders the self-contained report page."""
+"""This module renders the report, which is one page that needs no network."""
 
+import hashlib
+import re
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
 
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
-from orchestration.audit.report.comparison import Comparison
-from orchestration.audit.report.plots import leakage_against_quality, recovery_by_position
-from orchestration.audit.report.terminal import percent
-from orchestration.audit.result import AuditResult
-from orchestration.audit.verdict import SIMULATION
+from orchestration.audit import wording
+from orchestration.audit.report.comparison import Comparison, Highlight
+from orchestration.audit.report.plots import PANELS, leakage_against_quality, points_of
+from orchestration.audit.report.summary import RowSummary, summarise_audit
+from orchestration.audit.result import AuditResult, PositionBin, SecretOutcome
+from orchestration.audit.verdict import control_in_words, exposure_in_words
+from orchestration.audit.wording import Share
 from orchestration.terminal import harmless
+
+MOST_BINS = 8
 
 
 def render(audit: AuditResult, comparisons: Sequence[Comparison]) -> str:
-    pages = Environment(loader=PackageLoader("orchestration.audit.report", "."), autoescape=True, trim_blocks=True)
-    pages.filters["percent"] = percent
-    pages.filters["harmless"] = harmless
-    plots = {
-        "Leakage against quality": b64encode(leakage_against_quality(audit.schemes)).decode(),
-        "Recovery by position": b64encode(recovery_by_position(audit.schemes)).decode(),
-    }
-    return pages.get_template("report.html").render(
-        audit=audit, comparisons=comparisons, plots=plots, simulation=SIMULATION
+    pages = Environment(
+        loader=PackageLoader("orchestration.audit.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: harmless(value) if type(value) is str else value,
     )
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    pages.globals |= {"wording": wording, "Share": Share, "by_position": _by_position}
+    pages.filters |= {"ranges": _ranges, "control_in_words": control_in_words, "exposure_in_words": exposure_in_words}
+    summary, script = summarise_audit(audit), pages.get_template("report.js").render()
+    sound = {each.label: each.row for each in summary.rows if not each.void}
+    plots = {panel: points for panel in PANELS if (points := [*points_of(sound, panel)])}
+    return pages.get_template("report.html").render(
+        audit=audit,
+        summary=summary,
+        numbers={each.label: number for number, each in enumerate(summary.rows)},
+        time=datetime.fromisoformat(audit.time),
+        plots=plots,
+        pictures={panel: b64encode(leakage_against_quality(sound, [panel])).decode() for panel in plots},
+        data=_data(summary.rows, comparisons),
+        script=script,
+        # Only this script may run, so no text of the user's can.
+        script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _ranges(text: str) -> Markup:
+    """Sets each interval apart, so that it is lighter than its figure and is not broken across lines."""
+    return Markup(re.sub(r"\([-+\d][^()]*\)", r'<span class="range">\g<0></span>', str(escape(harmless(text)))))
+
+
+def _by_position(bins: Sequence[PositionBin]) -> Iterator[tuple[int, Share]]:
+    """Joins neighbouring bins, so that a long conversation gives a short table."""
+    step = -(-len(bins) // MOST_BINS) or 1
+    for joined in (bins[at : at + step] for at in range(0, len(bins), step)):
+        hits = round(sum(each.recovered * each.count for each in joined))
+        yield joined[0].start, Share.exact(hits, sum(each.count for each in joined))
+
+
+def _data(rows: Sequence[RowSummary], comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    """The script draws only the conversations that are in view, so thousands of them cost little."""
+    numbers = {each.label: number for number, each in enumerate(rows)}
+    guessed = {
+        (each.label, value.conversation, value.value)
+        for each in rows
+        for value in (each.row.inference.each_value if each.row.inference else ())
+        if value.guessed
+    }
+
+    def secret(each: Comparison, outcome: SecretOutcome) -> dict[str, Any]:
+        return {
+            "value": harmless(outcome.value),
+            "kind": outcome.kind,
+            "standIns": [*map(harmless, outcome.stand_ins)],
+            "recovered": outcome.recovered,
+            "by": outcome.by,
+            "guessed": (each.label, each.name, outcome.value) in guessed,
+        }
+
+    conversations = [
+        {
+            "name": harmless(each.name),
+            "scheme": numbers[each.label],
+            "time": each.time,
+            "secrets": [secret(each, outcome) for outcome in each.secrets],
+            "messages": [
+                [row.role, row.attack, *(list(map(_piece, own)) for own in (row.real, row.sent, row.guessed))]
+                for row in each.rows
+            ],
+        }
+        for each in comparisons
+    ]
+    schemes = [{"label": harmless(each.label), "sentAs": _sent_as(each), "caveat": _caveat(each)} for each in rows]
+    return {"schemes": schemes, "conversations": conversations}
+
+
+def _piece(highlight: Highlight) -> tuple[str, int, int, int]:
+    return harmless(highlight.text), int(highlight.read), highlight.secret, int(highlight.fake)
+
+
+def _sent_as(each: RowSummary) -> str:
+    return "as text" if each.row.upstream else "as masked numbers" if each.row.checks else "as the model's numbers"
+
+
+def _caveat(each: RowSummary) -> str:
+    why = "the audit is void" if each.void else each.doubt
+    return f"A secret that was not recovered here may still leak, as {why}." if why else ""

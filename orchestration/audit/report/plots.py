@@ -1,53 +1,97 @@
-"""This module draws the report's plots as SVG."""
+"""This module plots leakage against quality, as SVG."""
 
 import io
-from collections.abc import Mapping
-from typing import Any
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from orchestration.audit.report.fitness import doubt_about
 from orchestration.audit.result import SchemeResult
+from orchestration.audit.wording import Share, by_any_attack, by_best_attack
+from orchestration.terminal import one_line
 
-Schemes = Mapping[str, SchemeResult]
-
-
-def leakage_against_quality(schemes: Schemes) -> bytes:
-    axes = _axes("Next-token loss above plain, in nats (lower is better)", "Read by the best attack")
-    for number, (name, scheme) in enumerate(schemes.items()):
-        if (gap := scheme.quality.loss_gap) is None:
-            continue
-        for metric, marker, label in (("prompt_tokens", "o", "prompts"), ("secrets", "X", "secrets")):
-            read, low, high = scheme[metric].recovered, scheme[metric].low, scheme[metric].high
-            if read is not None and low is not None and high is not None:
-                style: dict[str, Any] = {"color": f"C{number}", "capsize": 3, "markersize": 8, "alpha": 0.8}
-                axes.errorbar(gap, read, [[read - low], [high - read]], fmt=marker, label=f"{name}: {label}", **style)
-    axes.margins(x=0.1)
-    return _svg(axes)
+PANELS = ("Secrets read", "Other text read")
+NEAR = 15  # pixels
+KEY_WIDTH = 62  # characters
+_INK = "#1f4e8c"
 
 
-def recovery_by_position(schemes: Schemes) -> bytes:
-    axes = _axes("Position on the wire", "Prompt tokens read by the best attack")
-    for number, (name, scheme) in enumerate(schemes.items()):
-        bins = scheme.by_position
-        axes.plot([each.start for each in bins], [each.recovered for each in bins], f"C{number}.-", label=name)
-    return _svg(axes)
+class Point(NamedTuple):
+    label: str
+    scheme: str
+    gap: float
+    error: float
+    share: Share
+    at_least: bool  # True if the provider may read more than this.
 
 
-def _axes(across: str, up: str) -> Axes:
-    axes = Figure((5.6, 3.8), layout="constrained").subplots()
-    axes.set(xlabel=across, ylabel=up, ylim=(-0.04, 1.04))
+def points_of(schemes: Mapping[str, SchemeResult], panel: str) -> Iterator[Point]:
+    """A row is left out if it is void, or lacks either figure or its interval."""
+    for label, row in schemes.items():
+        gap, error, share = row.quality.loss_gap, row.quality.loss_gap_error, _share(row, panel)
+        if row.verdict != "void" and gap is not None and error is not None and share:
+            yield Point(label, row.scheme, gap, error, share, bool(doubt_about(row)))
+
+
+def _share(row: SchemeResult, panel: str) -> Share | None:
+    if panel == PANELS[0]:
+        shares = [by_any_attack(row, metric) for metric in ("secrets", "hidden_values") if row[metric].count]
+        return max(shares, key=lambda share: share.value, default=None)
+    prompts = row.other_tokens or row.prompt_tokens
+    return by_best_attack(prompts) if prompts.count else None
+
+
+def leakage_against_quality(schemes: Mapping[str, SchemeResult], panels: Sequence[str] = PANELS) -> bytes:
+    drawn = {panel: points for panel in panels if (points := [*points_of(schemes, panel)])} or {panels[-1]: []}
+    figure, buffer = Figure((6.2 * len(drawn), 3.9)), io.BytesIO()
+    all_axes = figure.subplots(ncols=len(drawn), squeeze=False)[0]
+    for axes, (panel, points) in zip(all_axes, drawn.items(), strict=True):
+        _draw(axes, panel, points)
+        _number(axes, points)
+    # Text that stays text is drawn in the reader's fonts, which have every script.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+        figure.savefig(buffer, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()
+
+
+def _draw(axes: Axes, panel: str, points: Sequence[Point]) -> None:
+    axes.set(
+        xlabel="Loss above plain, in nats (left is better)", ylabel=f"{panel} (lower is better)", ylim=(-0.06, 1.06)
+    )
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    return axes
+    axes.axvline(0, color="0.6", linewidth=0.8, linestyle="--")
+    axes.margins(x=0.12)
+    for scheme in dict.fromkeys(point.scheme for point in points):
+        own = sorted((point.gap, point.share.value) for point in points if point.scheme == scheme)
+        axes.plot(*zip(*own, strict=True), ":", color=_INK, linewidth=1)
+    for _, _, gap, error, (value, low, high, _), _ in points:
+        reach = [[max(value - low, 0)], [max(high - value, 0)]]
+        axes.errorbar(gap, value, reach, error, ".", color=_INK, ecolor="#7d98bd", elinewidth=1, capsize=2)
 
 
-def _svg(axes: Axes) -> bytes:
-    figure, buffer = axes.get_figure(root=True), io.BytesIO()
-    assert figure is not None
-    if axes.get_legend_handles_labels()[0]:
-        figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize="small")
-    figure.savefig(buffer, format="svg")
-    return buffer.getvalue()
+def _number(axes: Axes, points: Sequence[Point]) -> None:
+    """Names would cover each other, so each spot has a number. Points that nearly coincide share the leakiest's."""
+    axes.autoscale_view()
+    spots: dict[Point, list[Point]] = {}
+
+    def apart(one: Point, other: Point) -> float:
+        return math.dist(*axes.transData.transform([(each.gap, each.share.value) for each in (one, other)]))
+
+    for point in sorted(points, key=lambda each: -each.share.value):
+        spots.setdefault(next((spot for spot in spots if apart(spot, point) < NEAR), point), []).append(point)
+    lines = []
+    for number, (spot, own) in enumerate(sorted(spots.items(), key=lambda each: each[0].gap), 1):
+        unsure = any(each.at_least for each in own)
+        disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white" if unsure else _INK, "edgecolor": _INK}
+        style: dict[str, Any] = {"color": _INK if unsure else "white", "fontsize": 8, "fontweight": "bold"}
+        axes.text(spot.gap, spot.share.value, str(number), ha="center", va="center", bbox=disc, zorder=4, **style)
+        names = ", ".join(one_line(each.label) + " (may leak more)" * each.at_least for each in own)
+        lines += textwrap.wrap(f"{number}: {names}", KEY_WIDTH, subsequent_indent="\xa0" * 4, break_on_hyphens=False)
+    axes.text(0, -0.2, "\n".join(lines), transform=axes.transAxes, va="top", linespacing=1.4, parse_math=False)

@@ -7,8 +7,9 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestration.audit.report.comparison import Comparison, Highlight
-from orchestration.audit.result import AuditResult, Check, SchemeResult
-from orchestration.audit.verdict import SIMULATION
+from orchestration.audit.report.summary import RowSummary, summarise_audit
+from orchestration.audit.result import AuditResult, Check
+from orchestration.audit.verdict import control_in_words, exposure_in_words, proof_in_words
 from orchestration.terminal import one_line, out, show, show_quoted, styled
 
 SHOWN_AT_MOST = 20
@@ -20,14 +21,10 @@ _STYLES = {
 }
 
 
-def percent(fraction: float | None) -> str:
-    return "–" if fraction is None else f"{fraction:.1%}"
-
-
 def show_comparisons(comparisons: Sequence[Comparison]) -> None:
     for comparison in comparisons:
         table = Table("", "What was said", "What the provider could read", box=box.SIMPLE_HEAD, expand=True)
-        table.title = styled(one_line(f"{comparison.name} under {comparison.scheme}"), "bold")
+        table.title = styled(one_line(f"{comparison.name} under {comparison.label}"), "bold")
         for column in table.columns[1:]:
             column.ratio, column.overflow = 1, "fold"
         for row in comparison.rows:
@@ -36,56 +33,81 @@ def show_comparisons(comparisons: Sequence[Comparison]) -> None:
 
 
 def show_audit(audit: AuditResult) -> None:
+    """The answer comes last, where it stays on the screen."""
+    summary = summarise_audit(audit)
+    _show_unscored(audit)
+    for each in summary.rows:
+        _show_row(each, audit.redacted)
+    show("")
+    for control in audit.controls:
+        show(control_in_words(control), "" if control.passed else "red")
+    for exposure in audit.given_away:
+        show(exposure_in_words(exposure))
+    if audit.schemes:
+        verdicts = "; ".join(f"{each.label}: {each.row.verdict}" for each in summary.rows)
+        show(f"The verdicts in audit.json are {verdicts}.")
+        show("A range in brackets is a 95% interval. Quality and speed are beside plain, which hides nothing.")
+    for caution in summary.cautions:
+        show(caution, "yellow")
+    show("")
+    for alarm in summary.alarms:
+        show(alarm, "bold red")
+    show("What to use", "bold")
+    if summary.answer:
+        show(f"  {summary.answer}")
+    for advice in summary.advice:
+        show(f"  {advice}")
+
+
+def _show_unscored(audit: AuditResult) -> None:
+    if len(audit.reconstructions) > SHOWN_AT_MOST:
+        show(f"Calls without a score, {_part_of(len(audit.reconstructions))}:", "bold")
     for each in audit.reconstructions[:SHOWN_AT_MOST]:
         show("")
         show(f"Call {each.call} is in no ledger here, so it has no score. Read by {each.attack}:", "bold")
         show_quoted("| ", each.text)
-    if audit.schemes:
-        table = Table(
-            "scheme", "prompt read", "blind", "best attack", "replies", "secrets", "loss", box=box.SIMPLE_HEAD
-        )
-        for name, scheme in audit.schemes.items():
-            table.add_row(*map(styled, (one_line(name), *_cells(scheme))))
-        out.print(table)
-    for name, scheme in audit.schemes.items():
-        show(f"{name}: {scheme.verdict}", "bold")
-        for sentence in scheme.in_words:
-            show(f"  {sentence}")
-        _show_checks(scheme.checks)
-        if scheme.checks and scheme.quality.not_measured:
-            show(f"  Its loss was {scheme.quality.not_measured}.")
-        if readable := scheme.readable:
-            more = f", and {len(readable) - SHOWN_AT_MOST} more" * (len(readable) > SHOWN_AT_MOST)
-            show(f"  Readable names and numbers: {', '.join(readable[:SHOWN_AT_MOST])}{more}")
     if audit.sealed and not any(scheme.checks for scheme in audit.schemes.values()):
         show(f"The log's sealed calls, which have no verdict here: {audit.sealed.calls}", "bold")
         _show_checks(audit.sealed.checks)
-    if audit.sealed and audit.sealed.simulation:
-        show(SIMULATION, "yellow")
-    for control in audit.controls:
-        show(f"Control {'passed' if control.passed else 'FAILED'}: {control.control} ({percent(control.recovered)}).")
-    for note in audit.notes:
-        show(note)
-    for reason in audit.void:
-        show(f"This audit is void: {reason}.", "bold red")
+
+
+def _show_row(each: RowSummary, redacted: bool) -> None:
+    row = each.row
+    show("")
+    show(f"{each.label}: {row.about}", "bold")
+    facts = {
+        "Fit for": f"{each.fit.use.value}. {each.fit.reason}",
+        "Secrets read": each.secrets,
+        "Other text read": each.text,
+        "Quality": each.quality,
+        "Speed": each.speed,
+        "Measured on": ", ".join(filter(None, (each.conversations, each.setting))),
+        "Attacks": ": ".join(filter(None, (each.attacks_run, ", ".join(row.not_run)))),
+    }
+    for name, fact in facts.items():
+        show(f"  {name:<17}{fact}")
+    for warning in each.warnings:
+        show(f"  {warning}", "yellow")
+    for sentence in proof_in_words(row) * (not each.void):
+        show(f"  {sentence}")
+    _show_checks(row.checks)
+    if row.inference:
+        show("  What a provider could infer, which no proof covers:")
+        for attack in row.inference.attacks:
+            show(f"    {attack.question} {attack.in_words}")
+    if row.readable:
+        which = f", {_part_of(len(row.readable))}" * (len(row.readable) > SHOWN_AT_MOST)
+        listed = f"{which}: {', '.join(row.readable[:SHOWN_AT_MOST])}"
+        show(f"  {each.readable}{'' if redacted else listed}")
+
+
+def _part_of(count: int) -> str:
+    return f"the first {SHOWN_AT_MOST} of {count:,} (the report lists them all)"
 
 
 def _show_checks(checks: Sequence[Check]) -> None:
     for each in checks:
         show(f"  Check of the {each.check}: {each.outcome}. {each.detail}", "" if each.outcome == "passed" else "red")
-
-
-def _cells(scheme: SchemeResult) -> list[str]:
-    prompt, reply, secrets = scheme.prompt_tokens, scheme.reply_tokens, scheme.secrets
-    gap = scheme.quality.loss_gap
-    return [
-        f"{prompt.recovered:.1%}\n{prompt.low:.0%}–{prompt.high:.0%}" if prompt.count else "–",
-        percent(prompt.blind),
-        prompt.attack or "–",
-        percent(reply.recovered),
-        f"{secrets.by_any_attack} of {secrets.count}" if secrets.count else "–",
-        "–" if gap is None else f"{gap:+.2f}",
-    ]
 
 
 def _text(highlights: Sequence[Highlight]) -> Text:

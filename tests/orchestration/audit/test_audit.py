@@ -4,10 +4,10 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from html.parser import HTMLParser
 
 import pytest
 import torch
+from pages import fates_in_tables, fates_in_text, opened
 
 from orchestration.audit.attacking import AttackResults, GuessedTokens
 from orchestration.audit.controls import plain_is_read, wrong_text_is_not
@@ -156,25 +156,23 @@ def test_the_gate_is_on_the_upper_bound_and_a_short_imitation_bounds_nothing(aud
         parse_gates(["secret=0.1"])
 
 
-def test_the_report_is_private_self_contained_and_keeps_text_as_text(played, audit):
-    class Page(HTMLParser):
-        def __init__(self):
-            super().__init__()
-            self.tags, self.sources, self.text = set(), [], ""
-
-        def handle_starttag(self, tag, attributes):
-            self.tags.add(tag)
-            self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-        def handle_data(self, data):
-            self.text += data
-
-    page, path = Page(), played.path / "report.html"
-    page.feed(path.read_text())
-    assert MARKUP in page.text and "script" not in page.tags
-    assert len(page.sources) == 2 and all(source.startswith("data:") for source in page.sources)
+def test_the_report_is_private_and_shows_each_secret_as_the_file_has_it(played, audit, browser):
+    path = played.path / "report.html"
     assert path.stat().st_mode & 0o077 == 0
     assert json.loads((played.path / "audit.json").read_text()) == audit.to_dict()
+    with opened(browser, path) as page:
+        for label, row in audit.schemes.items():
+            page.get_by_label("Scheme").select_option(label=label)
+            stored = {(each.value, each.recovered) for each in row.each_secret}
+            assert fates_in_tables(page) == fates_in_text(page) == stored
+        assert MARKUP in page.locator("#list").inner_text()
+        assert "Use standin for hiding only values that you mark." in page.locator("#advice").inner_text()
+
+
+def test_the_other_text_leaves_the_secrets_out_and_speed_comes_from_the_ledger(audit):
+    standin = audit.schemes["standin"]
+    assert standin.prompt_tokens.recovered < standin.other_tokens.recovered == 1
+    assert standin.speed.replies == 4 and standin.speed.interval[0] < standin.speed.rate < standin.speed.interval[1]
 
 
 def test_a_log_alone_gives_reconstructions_without_scores(copy):
