@@ -19,6 +19,7 @@ from user_node.endpoint.counts import COUNTS_PATH
 from user_node.endpoint.errors import problem_of
 from user_node.endpoint.exchange import Exchange
 from user_node.endpoint.tally import Tally, headers_of
+from user_node.pacing import job
 from user_node.settings import ConversationSettings
 from user_node.upstream.client import Upstream
 from user_node.upstream.failures import UpstreamError
@@ -97,12 +98,13 @@ def build(sessions: SessionFactory, respond: Respond, settings: ConversationSett
         except Exception as error:
             count_in(error)
             raise
-        if exchange.streams:
-            # Until the first event, a failure can still have its own status.
-            response = Response(_frames(api, chain([next(events)], events)), mimetype="text/event-stream")
-            response.call_on_close(events.close)
-        else:
-            response = app.json.response(api.whole(events))  # type: ignore[assignment]
+        with job(lambda task, done, total: check_wanted()):
+            if exchange.streams:
+                # Until the first event, a failure can still have its own status.
+                response = Response(_frames(api, chain([next(events)], events)), mimetype="text/event-stream")
+                response.call_on_close(events.close)
+            else:
+                response = app.json.response(api.whole(events))  # type: ignore[assignment]
         response.headers.update({"Cache-Control": "no-store", **exchange.reply_headers, **headers_of(exchange)})
         return response
 

@@ -48,9 +48,8 @@ class Completions:
         body, scope, policy = self._checked(request), exchange.scope, exchange.settings.policy
         step = None
         if self._scheme.text_step is StandIns:
-            record, check_wanted = exchange.settings.record, exchange.check_wanted
-            step = ScopedStandIns(policy, self._vault, scope, record=record, check_wanted=check_wanted)
-        texts = Texts(exchange.api, body, marks=exchange.marks, send_unread=(), issued=lambda ids: set())
+            step = ScopedStandIns(policy, self._vault, scope, record=exchange.settings.record)
+        texts = Texts(exchange.api, body, marks=exchange.marks, send_unread=(), step=step)
         layout = Layout(body, texts)
         messages, roles = layout.messages, [role for role, _ in layout.messages]
         opening = self._digest(scope, messages[: roles.index("user") + 1 if "user" in roles else None])

@@ -41,7 +41,7 @@ class Relay:
         settings.record &= self._upstream.records
         stops, model = api.prepare(body), self._upstream.model_for(body.pop("model", None))
         step = self._step(exchange)
-        texts = Texts(api, body, marks=exchange.marks, send_unread=settings.policy.send_unread, issued=step.issued)
+        texts = Texts(api, body, marks=exchange.marks, send_unread=settings.policy.send_unread, step=step)
         hidden = step.hide(texts.messages, KeyedRandom.fresh(), partial(self._approve, exchange, step, texts))
         step.keep_issued(texts.issued)  # They would otherwise expire while they are in use.
         filled, places = texts.filled(hidden)
@@ -73,7 +73,7 @@ class Relay:
 
     def _step(self, exchange: Exchange) -> ScopedStandIns:
         policy, record = exchange.settings.policy, exchange.settings.record
-        step = ScopedStandIns(policy, self._vault, exchange.scope, record=record, check_wanted=exchange.check_wanted)
+        step = ScopedStandIns(policy, self._vault, exchange.scope, record=record)
         for field, name, must_be_known in exchange.api.kept_upstream(exchange.body):
             if not step.inherit(name) and must_be_known:
                 why = "is not known in this scope, so its stand-ins could not be restored; send the whole history"

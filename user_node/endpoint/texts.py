@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 from splitveil.errors import BadInput
@@ -13,8 +13,8 @@ from user_node.endpoint.apis.vocabulary import is_api_word, looks_random
 from user_node.endpoint.errors import Refused
 from user_node.endpoint.walk import Field, Walk
 from user_node.messages.json_text import to_json
-from user_node.messages.marks import Marked, find_secrets, parse_marks
-from user_node.upstream.backend import check_characters
+from user_node.messages.marks import Marked, check_characters, find_secrets, parse_marks
+from user_node.standin.scope.step import ScopedStandIns
 from user_node.upstream.server import Json
 
 MOST_TEXTS = 20_000
@@ -47,16 +47,17 @@ class Texts:
         *,
         marks: bool,
         send_unread: Collection[str],
-        issued: Callable[[Iterable[str]], set[str]],
+        step: ScopedStandIns | None,
     ) -> None:
-        """`issued` picks out the ids and signatures that came from the upstream, which go back untouched."""
-        self._api, self._marks, self._send_unread = api, marks, send_unread
+        """The `step` knows the ids and signatures that came from the upstream, which go back untouched."""
+        self._api, self._marks, self._send_unread, self._step = api, marks, send_unread, step
         # With the history last, each request of a conversation begins with the bytes of the one before.
         self._body = {
             name: body[name] for name in [*(n for n in body if n not in api.history), *api.history] if name in body
         }
         found = _fields_in(api, self._body)
-        self.issued = issued(value for field, value in found if field.form in (Form.ID, Form.OPAQUE))
+        ids = (value for field, value in found if field.form in (Form.ID, Form.OPAQUE))
+        self.issued = step.issued(ids) if step else set()
         self.unchangeable: list[tuple[Path, str]] = []  # These strings cannot be swapped, and so must be checked.
         wanted = [self._text_of(field, value) for field, value in found]
         check_characters(sum(len(each[1]) for each in wanted if each))
@@ -146,8 +147,9 @@ class Texts:
     def _marked(self, field: Field, text: str, shape: Shape) -> Marked:
         """Only the application's own messages may let something through, and not a tool's result or a model's words."""
         is_own = self._marks and field.role in ("system", "user") and field.form in (Form.PROSE, Form.CONTENT)
+        read = parse_marks if is_own and shape == "text" else find_secrets
         try:
-            return parse_marks(text) if is_own and shape == "text" else find_secrets(text)
+            return self._step.read_marks(read, text) if self._step else read(text)
         except BadInput as error:
             raise Refused(f"{_named(field.at)}: {error}", _named(field.at)) from None
 

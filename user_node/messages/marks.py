@@ -8,6 +8,7 @@ from splitveil.errors import BadInput
 from user_node.messages.spans import Span
 from user_node.messages.view import View
 
+MOST_CHARACTERS = 1_000_000
 _TAG = re.compile(r"<\s*(/\s*)?([a-z]{4,8})\s*>", re.IGNORECASE)
 _HALF_MARK = re.compile(r"</?secret(?![\w\s=/>:.-])|</?secret\s[^=<>]*$|(?<![<\w/])/?secret>", re.IGNORECASE)
 # In a forum's or a template's brackets, closed the wrong way, or escaped, which the decoded text shows.
@@ -27,8 +28,16 @@ class Marked:
     public: tuple[Span, ...] = ()
 
 
+def check_characters(size: int) -> None:
+    if size > MOST_CHARACTERS:
+        raise BadInput(
+            f"the text has more than {MOST_CHARACTERS:,} characters, which is the most that is hidden at once"
+        )
+
+
 def parse_marks(message: str) -> Marked:
     """A mark that is unclosed, nested or misspelt is refused, since guessing could send the secret."""
+    check_characters(len(message))
     text, cursor = "", 0
     spans: dict[str, list[Span]] = {name: [] for name in _MARKS}
     opened: tuple[str, int] | None = None
@@ -62,6 +71,7 @@ def parse_marks(message: str) -> Marked:
 
 def find_secrets(message: str) -> Marked:
     """With marks off the tags stay, since they may be XML. What a pair of `<secret>` tags encloses is still secret."""
+    check_characters(len(message))
     if not _MAY_HOLD_A_TAG.search(message):
         return Marked(message)
     view, opened, secret = View(message), list[int](), list[Span]()

@@ -1,9 +1,8 @@
 """A request as its differences from an earlier one, since each repeats most of its conversation's history."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 Delta = list[str | tuple[int, int]]
@@ -15,7 +14,7 @@ SHORTEST_COPY = 16  # a start and an end take about as much room
 LEAST_SAVING = 256  # A short request stays whole, and easy to read.
 SUPERSEDED = 0.9
 # In JSON, a piece ends with an escaped newline, a sentence, an object or a nested list.
-_PIECE_END = re.compile(r"\\n|\. |! |\? |\}, |\]\], ")
+_PIECE_ENDS = "\\n", ". ", "! ", "? ", "}, ", "]], "
 
 
 class Texts(NamedTuple):
@@ -28,7 +27,10 @@ class Texts(NamedTuple):
 
 
 def _pieces(text: str) -> list[str]:
-    return [text[start:end] for start, end in pairwise([0, *(end.end() for end in _PIECE_END.finditer(text)), None])]
+    """JSON never holds a null character as itself."""
+    for end in _PIECE_ENDS:
+        text = text.replace(end, end + "\0")
+    return text.split("\0")
 
 
 def difference(earlier: str, text: str) -> Delta:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from user_node.messages.marks import Marked
+from user_node.messages.marks import Marked, check_characters
 from user_node.rng import KeyedRandom
 from user_node.standin.core.draft import Draft, State
 from user_node.standin.core.generator import StandInGenerator
@@ -29,10 +29,12 @@ class StandIns(TextStep):
         return self.hide_together([message])[0]
 
     def hide_together(self, messages: Sequence[Marked]) -> list[Outgoing]:
+        check_characters(sum(len(each.text) for each in messages))
         # A date that a reply worked out is the user's own from then on, and must not go back as it really is.
         replies = [Draft(Marked(each.restored), each.choices, State.REPLY) for each in self._restorers if each.choices]
+        earlier = [each.again(State.FINAL) if each.state > State.FINAL else each for each in self._pseudonymizer.drafts]
         fresh = [Draft(message) for message in messages]
-        pseudonymizer = self._start([*(draft.settled() for draft in self._pseudonymizer.drafts), *replies, *fresh])
+        pseudonymizer = self._start([*earlier, *replies, *fresh])
         pseudonymizer.run()
         # Nothing is kept until here, so a message that is refused leaves no trace.
         self._pseudonymizer, self._restorers = pseudonymizer, []

@@ -5,20 +5,13 @@ import secrets
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
-from splitveil.errors import BadInput
 from user_node.backend import Backend, MarkedMessage, ReplyInfo, ReplyOptions, SentMessage, with_refusal
+from user_node.messages.marks import check_characters
 from user_node.records.upstream import Real, Request, Response, UpstreamRecord
 from user_node.settings import ConversationSettings
 from user_node.text import Outgoing
 from user_node.upstream import chat
 from user_node.upstream.server import Server
-
-MOST_CHARACTERS = 1_000_000
-
-
-def check_characters(size: int) -> None:
-    if size > MOST_CHARACTERS:
-        raise BadInput(f"{size} characters are more than the {MOST_CHARACTERS} that are hidden at once")
 
 
 class UpstreamBackend(Backend):

@@ -1,14 +1,19 @@
 """One message on its way out: its decoded view, and the stand-ins chosen for it so far."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from copy import copy
 from enum import IntEnum
+from typing import Any, TypeVar
 
 from user_node.messages.marks import Marked
 from user_node.messages.spans import Edited, Located, Span, gaps
 from user_node.messages.view import View
+from user_node.standin.core.index import WordIndex
 from user_node.standin.kinds import Choice, Found, Kind, Origin
 from user_node.standin.text.spelling import core
 from user_node.text import Outgoing, Swap
+
+Result = TypeVar("Result")
 
 
 class State(IntEnum):
@@ -41,9 +46,23 @@ class Draft:
         self.secret = {view.from_source(span): span for span in marks}
         self.public = sorted(map(view.from_source, self.message.public))
         self.chosen = {view.from_source(each): each for each in self._earlier}
+        self._remembered: dict[Hashable, Any] = {}
 
-    def settled(self) -> "Draft":
-        return self if self.state <= State.FINAL else Draft(self.message, self.choices(), State.FINAL)
+    def again(self, state: State) -> "Draft":
+        """Gives this message as a later request finds it. The two share what they remember until either changes."""
+        twin = copy(self)
+        twin.state, twin.chosen, twin.warnings = state, dict(self.chosen), dict(self.warnings)
+        twin._earlier, twin.secret, twin.models_own, twin.restored = self.choices(), {}, [], []
+        if self.models_own:
+            twin._remembered = {}
+        return twin
+
+    def remember(self, key: Hashable, work: Callable[[], Result]) -> Result:
+        """`work` runs once for as long as the choices stay. `key` holds whatever else it depends on but the policy."""
+        if key not in self._remembered:
+            self._remembered[key] = work()
+        result: Result = self._remembered[key]
+        return result
 
     def at(self, span: Located) -> str:
         return self.text[span.start : span.end]
@@ -60,6 +79,11 @@ class Draft:
             written = self.view.encoding(span).write(stand_in[inner], replaced)
             sent = self.message.text[source.start : start] + written + self.message.text[end : source.end]
         self.chosen[span] = Choice(*source, place.kind, stand_in, sent, origin)
+        self._remembered = {}
+
+    def unchoose(self, span: Span) -> None:
+        del self.chosen[span]
+        self._remembered = {}
 
     def kept(self) -> list[Span]:
         """Gives what is sent as written, whatever it holds."""
@@ -69,13 +93,17 @@ class Draft:
         return gaps(Span(0, len(self.text)), [*self.chosen, *self.secret, *also])
 
     def unswapped(self) -> list[str]:
-        return [self.at(span) for span in self.gaps()]
+        return self.remember("unswapped", lambda: [self.at(span) for span in self.gaps()])
+
+    def index(self) -> WordIndex:
+        """It covers what is neither swapped nor the model's own."""
+        return self.remember("index", lambda: WordIndex(self.text, self.gaps(self.models_own)))
 
     def with_stand_ins(self) -> Edited:
         return Edited(self.text, [(*span, choice.stand_in) for span, choice in self.chosen.items()])
 
     def choices(self) -> list[Choice]:
-        return sorted(self.chosen.values())
+        return self.remember("choices", lambda: sorted(self.chosen.values()))
 
     def full_names(self) -> list[tuple[Span, str]]:
         """Gives names whose words were swapped one by one, each with its whole stand-in."""
@@ -92,12 +120,14 @@ class Draft:
         ]
 
     def sent(self) -> Edited:
-        return Edited(self.message.text, [(each.start, each.end, each.sent) for each in self.chosen.values()])
+        edits = ((each.start, each.end, each.sent) for each in self.chosen.values())
+        return self.remember("sent", lambda: Edited(self.message.text, edits))
 
     def outgoing(self) -> Outgoing:
         sent = self.sent()
         kinds = (each.kind.value for each in self.choices())
-        return Outgoing(sent.text, tuple(map(Swap, kinds, sent.old, sent.new)), tuple(self.warnings))
+        swaps = self.remember("swaps", lambda: tuple(map(Swap, kinds, sent.old, sent.new)))
+        return Outgoing(sent.text, swaps, tuple(self.warnings))
 
     def _stripped(self, span: Span) -> Span:
         value = self.message.text[span.start : span.end]

@@ -1,10 +1,12 @@
 """Drawing stand-ins. No method is given a real value, so no draw can depend on one or be rejected for equalling it."""
 
 import string
+import struct
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple
 
+from user_node.pacing import checkpoint
 from user_node.rng import KeyedRandom
 from user_node.standin.core.formats import Format
 from user_node.standin.text.people import Gender, name_pool
@@ -13,6 +15,8 @@ from user_node.standin.text.spelling import atoms, fold, folded_atoms, joined, p
 from user_node.standin.text.wordlists import KEPT_WORDS
 
 _TRIES, _TRIES_AT_CHECKSUM = 80, 3000
+_KEPT_WORDS = frozenset[str]().union(*KEPT_WORDS.values())
+_LETTERS, _MOST_INITIALS = frozenset(string.ascii_lowercase), 20
 _CLEAR_LETTERS = "BCDFGHJKLMNPRSTVWXZ"
 ENDINGS = {
     "towns": ("ford", "wick", "bury", "dale", "mouth", "field", "bridge", "haven", "stead", "worth"),
@@ -34,16 +38,24 @@ class StandInGenerator:
         """`in_use` says whether the stand-ins of other requests hold any of these words or numbers."""
         self._rng, self._in_use = rng, in_use
         self._count = 0
-        # This holds only what the provider sees: a stand-in must not be mistaken for it.
-        self._taken: set[str] = set().union(*KEPT_WORDS.values())
+        self.reserved: set[str] = set()  # These are the words and numbers of its stand-ins.
+        self._avoided: set[str] = (
+            set()
+        )  # This holds only what the provider sees: a stand-in must not be mistaken for it.
         self._initials: set[str] = set()
+
+    def absorb(self, other: "StandInGenerator") -> None:
+        self.reserved |= other.reserved
+        self._avoided |= other._avoided
+        self._initials |= other._initials
 
     def avoid(self, texts: Iterable[str]) -> None:
         for text in texts:
-            self._taken.update(folded_atoms(text), (atom.folded for atom in atoms(text, humps=True)))
+            checkpoint()
+            self._avoided.update(folded_atoms(text), (atom.folded for atom in atoms(text, humps=True)))
 
     def reserve(self, stand_in: str) -> None:
-        self._taken.update(marks_of(stand_in))
+        self.reserved.update(marks_of(stand_in))
         self._initials.add(fold(stand_in[:1]))
 
     def word(self, pool: Pool, style: Style = Style()) -> str:  # noqa: B008
@@ -54,7 +66,7 @@ class StandInGenerator:
                 part = (style.gender or rng.choice(("female", "male"))) if pool == "given_names" else "surnames"
                 language = style.language if style.language not in ("ru", "zh") and attempt < 20 else "en"
                 words = name_pool(part, language, wide=attempt >= 5)
-            if pool == "given_names" and attempt < 10:
+            if pool == "given_names" and attempt < 10 and len(self._initials & _LETTERS) < _MOST_INITIALS:
                 # Two people of one surname are told apart by their initials.
                 words = [word for word in words if word[0].lower() not in self._initials] or words
             # A busy scope can use a pool up, so late attempts run several words together.
@@ -80,7 +92,9 @@ class StandInGenerator:
     def formatted(self, form: Format) -> str:
         def draw(rng: KeyedRandom, attempt: int) -> str:
             for tries in range(1 if attempt >= 10 else _TRIES_AT_CHECKSUM):
-                candidate = "".join(map(rng.choice, form.alphabets))
+                # A checksum takes many tries, so all of a try's choices come from one block of the stream.
+                numbers = struct.iter_unpack("<Q", rng.randbytes(8 * len(form.alphabets)))
+                candidate = "".join(each[n % len(each)] for each, (n,) in zip(form.alphabets, numbers, strict=True))
                 # Two checksums may exclude each other, and then the likelier one has to do.
                 if all(accepts(candidate) for accepts in form.validators[: 1 if tries > 1000 else None]):
                     break
@@ -137,9 +151,10 @@ class StandInGenerator:
         for attempt in range(_TRIES):
             candidate = draw(rng, attempt)
             wanted = marks(candidate)[: None if attempt < _TRIES // 2 else 1]
-            if self._taken.isdisjoint(wanted) and (attempt >= _TRIES - 10 or not self._in_use(wanted)):
+            is_free = all(each.isdisjoint(wanted) for each in (self.reserved, self._avoided, _KEPT_WORDS))
+            if is_free and (attempt >= _TRIES - 10 or not self._in_use(wanted)):
                 break
-        self._taken.update(marks(candidate))
+        self.reserved.update(marks(candidate))
         return candidate
 
     def _next(self) -> KeyedRandom:

@@ -2,22 +2,29 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from os.path import commonprefix
 from typing import NamedTuple
 
 from wordfreq import zipf_frequency
 
 from user_node.messages.spans import Span, overlapping
 from user_node.messages.view import Encoding, View
+from user_node.pacing import paced
 from user_node.standin.core.draft import Draft, State
+from user_node.standin.core.index import WordIndex
 from user_node.standin.core.parts import pairs_in
+from user_node.standin.core.readings import readings
 from user_node.standin.kinds import DATES, OPAQUE, WORDED, Kind
 from user_node.standin.text.calendar import Calendar
 from user_node.standin.text.matcher import Entry, Match, PhraseMatcher
 from user_node.standin.text.spelling import UNSPACED, atoms, core, joined
 
 _CONTEXT, _ENOUGH_CONTEXT = 80, 8  # characters
-_GLUED = re.compile(rf"[^\W_{UNSPACED}]{{0,40}}")
+_IN_A_WORD = rf"[^\W_{UNSPACED}]"
+_GLUED = re.compile(rf"{_IN_A_WORD}{{0,40}}")
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
 _JSON_KEY = re.compile(r'"\s*:\s*\Z')
 
@@ -25,19 +32,86 @@ _JSON_KEY = re.compile(r'"\s*:\s*\Z')
 class _Occurrence(NamedTuple):
     """This is one place where a stand-in was sent."""
 
-    before: str  # This text was sent before it.
+    before: str  # This text was sent before it, and is given backwards.
     encoding: Encoding
     source: str  # This is the real value as it was written there.
     value: str  # This is the same without its escapes.
 
 
+class _Swaps:
+    """These are the swaps of one message. They depend on no other, so each request can take them as they are."""
+
+    def __init__(self, draft: Draft, day_first: bool) -> None:
+        self.matcher = PhraseMatcher()
+        self.occurrences: dict[str, list[_Occurrence]] = defaultdict(list)
+        self.values: dict[str, str] = {}  # A value's own characters, by its text in the view.
+        self.short: dict[str, bool] = {}  # Each stand-in that could match by chance, and whether it is a number.
+        self.addresses: dict[str, str] = {}  # The real address that each name can be read out of.
+        self.clashes: list[tuple[Entry, Entry]] = []
+        self._draft, self._sent = draft.again(draft.state), draft.sent()
+        self._echo, read, added = View(self._sent.text), draft.with_stand_ins(), set[tuple[str, str]]()
+        swaps = [(span, choice.stand_in, choice.kind) for span, choice in sorted(draft.chosen.items())]
+        for span, stand_in, kind in paced([*swaps, *((*name, Kind.PERSON) for name in draft.full_names())]):
+            if (pair := (draft.at(span), stand_in)) not in added:
+                added.add(pair)
+                self._add_pairs(*pair, kind, day_first)
+            self._add_occurrence(span, stand_in, kind)
+        # A mark inside a word puts a stand-in inside one, which is restored only if that word is known.
+        for start, end in read.new:
+            before, after = _GLUED.match(read.text[max(0, start - 40) : start][::-1]), _GLUED.match(read.text, end)
+            if before and after and (word := Span(start - before.end(), after.end())) != (start, end):
+                real = read.back(word)
+                self.matcher.add(Entry(read.text[slice(*read.forward(real))], Kind.CODE, draft.at(real)))
+
+    def quotations(self, written: str) -> Iterator[_Occurrence]:
+        """A stand-in may run on into its neighbour, and a reply that quotes both gets both."""
+        sent, echo, draft = self._sent, self._echo, self._draft
+        whole_words = rf"(?<!{_IN_A_WORD}){re.escape(written)}(?!{_IN_A_WORD})"
+        for found in re.finditer(whole_words, echo.text) if written in echo.text else ():
+            place = echo.in_source(span := Span(*found.span()))
+            touched = overlapping(sent.new, *place)
+            if touched and touched != [place] and sent.forward(source := sent.back(place)) == place:
+                value = draft.view.value(draft.view.from_source(source))
+                as_written = draft.message.text[slice(*source)]
+                yield _Occurrence(_before(echo.text, span.start), echo.encoding(span), as_written, value)
+
+    def _add_occurrence(self, span: Span, stand_in: str, kind: Kind) -> None:
+        draft, echo = self._draft, self._echo
+        inner, whole = core(stand_in), draft.chosen.get(span)
+        real = Span(span.start + inner.start, span.end - len(stand_in) + inner.stop)
+        source = Span(whole.start, whole.end) if whole and real == span else draft.view.in_source(real)
+        start = echo.from_source(self._sent.forward(source)).start + inner.start
+        value = draft.view.value(real, verbatim=kind == Kind.CODE)
+        encoding = echo.encoding(Span(start, start + len(stand_in[inner])))
+        occurrence = _Occurrence(_before(echo.text, start), encoding, draft.message.text[slice(*source)], value)
+        self.occurrences[stand_in[inner]].append(occurrence)
+        self.values.setdefault(draft.at(real), value)
+
+    def _add_pairs(self, real: str, stand_in: str, kind: Kind, day_first: bool) -> None:
+        for number, pair in enumerate(pairs_in(real, stand_in, kind, day_first)):
+            entry, key = Entry(pair.target, pair.kind, pair.source, pair.only), joined(pair.target)
+            # An initial or a house number would match by chance, unless it was hidden by itself.
+            if len(key) < (4 if key.isdecimal() else 2):
+                if number:
+                    continue
+                self.short[entry.source] = kind == Kind.NUMBER or self.short.get(entry.source, False)
+            if (other := self.matcher.exact(entry.source)) and other != entry:
+                self.clashes.append((other, entry._replace(kind=kind)))
+            self.matcher.add(entry)
+        for entry in readings(real, stand_in):
+            self.matcher.add(entry)
+            self.addresses[entry.source] = real
+
+
 class Originals:
-    def __init__(self, calendar: Calendar) -> None:
-        self._calendar, self._matcher = calendar, PhraseMatcher()
-        self._occurrences: dict[str, list[_Occurrence]] = defaultdict(list)
-        self._values: dict[str, str] = {}  # A value's own characters, by its text in the view.
-        self._added: set[tuple[str, str]] = set()
-        self._needs_context: set[str] = set()
+    def __init__(self, calendar: Calendar, is_marked: Callable[[str], bool]) -> None:
+        """`is_marked` says whether a value has been marked."""
+        self._calendar, self._is_marked, self._matcher = calendar, is_marked, PhraseMatcher()
+        self._messages: dict[Draft, _Swaps] = {}
+        self._values: dict[str, str] = {}
+        self._short: dict[str, bool] = {}
+        self._addresses: dict[str, str] = {}
+        self._occurrences: dict[str, tuple[list[_Occurrence], list[_Occurrence]]] = {}
         self.ambiguous: set[str] = set()  # These stand-ins were also sent with another meaning.
 
     def __bool__(self) -> bool:
@@ -46,59 +120,37 @@ class Originals:
     def add(self, draft: Draft) -> None:
         if not draft.chosen:
             return
-        sent, read = draft.sent(), draft.with_stand_ins()
-        echo = View(sent.text)
-        swaps = [(span, choice.stand_in, choice.kind) for span, choice in sorted(draft.chosen.items())]
-        for span, stand_in, kind in [*swaps, *((*name, Kind.PERSON) for name in draft.full_names())]:
-            self._add_pairs(draft.at(span), stand_in, kind, may_clash=draft.state != State.REPLY)
-            inner, whole = core(stand_in), draft.chosen.get(span)
-            real = Span(span.start + inner.start, span.end - len(stand_in) + inner.stop)
-            source = Span(whole.start, whole.end) if whole and real == span else draft.view.in_source(real)
-            start = echo.from_source(sent.forward(source)).start + inner.start
-            value = draft.view.value(real, verbatim=kind == Kind.CODE)
-            encoding = echo.encoding(Span(start, start + len(stand_in[inner])))
-            occurrence = _Occurrence(_before(echo.text, start), encoding, draft.message.text[slice(*source)], value)
-            self._occurrences[stand_in[inner]].append(occurrence)
-            self._values.setdefault(draft.at(real), value)
-        # A mark inside a word puts a stand-in inside one, which is restored only if that word is known.
-        for start, end in read.new:
-            before, after = _GLUED.match(read.text[max(0, start - 40) : start][::-1]), _GLUED.match(read.text, end)
-            if before and after and (word := Span(start - before.end(), after.end())) != (start, end):
-                real = read.back(word)
-                self._matcher.add(Entry(read.text[slice(*read.forward(real))], Kind.CODE, draft.at(real)))
-
-    def add_quotations(self, draft: Draft) -> None:
-        """Call this last. A stand-in may run on into its neighbour, and a reply that quotes both gets both."""
-        sent = draft.sent()
-        echo = View(sent.text)
-        for match in self.find(echo.text, 0, len(echo.text))[0]:
-            place = echo.in_source(match)
-            if (
-                (touched := overlapping(sent.new, *place))
-                and touched != [place]
-                and sent.forward(sent.back(place)) == place
-            ):
-                source = sent.back(place)
-                value = draft.view.value(draft.view.from_source(source))
-                occurrence = _Occurrence(
-                    _before(echo.text, match.start), echo.encoding(match), draft.message.text[slice(*source)], value
-                )
-                self._occurrences[echo.text[match.start : match.end]].append(occurrence)
+        day_first = self._calendar.day_first
+        self._messages[draft] = swaps = draft.remember(("originals", day_first), lambda: _Swaps(draft, day_first))
+        self._short |= {each: is_number or self._short.get(each, False) for each, is_number in swaps.short.items()}
+        clashes = [*swaps.clashes, *self._matcher.shared_with(swaps.matcher)] if draft.state != State.REPLY else []
+        for first, later in clashes:
+            is_spelling = later.kind in DATES or first.kind in DATES | OPAQUE or self.needs_context(later.source)
+            if not is_spelling and joined(first.target) != joined(later.target):
+                self.ambiguous.add(joined(later.source))
+        self._matcher.absorb(swaps.matcher)
+        self._values |= swaps.values | {each: self._values[each] for each in self._values.keys() & swaps.values.keys()}
+        self._addresses |= swaps.addresses
 
     def find(self, text: str, start: int, end: int, *, more_to_come: bool = False) -> tuple[list[Match], int]:
         """Gives the stand-ins in a view, and the position up to which later text cannot change them."""
         matches, decided = self._matcher.scan(text, start, end, humps=True, more_to_come=more_to_come)
         return [match for match in matches if _stands_apart(text, match)], decided
 
+    def find_in(self, index: WordIndex) -> list[Match]:
+        starts = index.starts(self._matcher.heads)
+        matches = (match for span in starts for match in self._matcher.scan_at(index.text, starts[span], span.end))
+        return [match for match in matches if _stands_apart(index.text, match)]
+
     def restore(self, reply: View, match: Match) -> str | None:
         """Gives the real value in the encoding of the match's place. None says that it may be no stand-in there."""
         written, encoding = reply.text[match.start : match.end], reply.encoding(match)
-        before = _before(reply.text, match.start)
-        likeness = {each: _common_ending(before, each.before) for each in self._occurrences.get(written, ())}
-        # Where one stand-in was sent for several spellings, the words before it show which of them is being quoted.
-        best = max(likeness, key=likeness.__getitem__, default=None)
-        is_quoted = best is not None and likeness[best] >= min(_ENOUGH_CONTEXT, len(best.before))
-        if not is_quoted and (joined(written) in self.ambiguous or written in self._needs_context):
+        best, is_quoted = self._likeliest(written, _before(reply.text, match.start))
+        if not is_quoted and (joined(written) in self.ambiguous or self.needs_context(written)):
+            return None
+        # What a reply is given comes back in the history, where it would show how a marked address is made up.
+        address = match.entry.only and self._addresses.get(match.entry.source)
+        if address and (not match.entry.target or self._is_marked(address)):
             return None
         is_number = _is_bare_json_number(reply.text, match)
         if best and best.encoding == encoding and (is_quoted or (any(encoding) and not is_number)):
@@ -111,38 +163,26 @@ class Originals:
             value = json.dumps(value)
         return encoding.write(value, reply.unquoted[slice(*reply.in_unquoted(match))])
 
-    def _add_pairs(self, real: str, stand_in: str, kind: Kind, *, may_clash: bool) -> None:
-        if (real, stand_in) in self._added:
-            return
-        self._added.add((real, stand_in))
-        for number, pair in enumerate(pairs_in(real, stand_in, kind, self._calendar.day_first)):
-            entry, key = Entry(pair.target, pair.kind, pair.source, pair.only), joined(pair.target)
-            # An initial or a house number would match by chance, unless it was hidden by itself.
-            if len(key) < (4 if key.isdecimal() else 2) and (number or kind != Kind.NUMBER):
-                if number or self._matcher.exact(entry.source):
-                    continue
-                self._needs_context.add(entry.source)
-            elif not number:
-                self._needs_context.discard(entry.source)
-            other = self._matcher.exact(entry.source)
-            is_spelling = (
-                kind in DATES or (other and other.kind in DATES | OPAQUE) or entry.source in self._needs_context
-            )
-            if may_clash and other and not is_spelling and joined(other.target) != joined(entry.target):
-                self.ambiguous.add(key)
-            self._matcher.add(entry)
-
     def needs_context(self, written: str) -> bool:
-        return written in self._needs_context
+        return not self._short.get(written, True)
+
+    def _likeliest(self, written: str, before: str) -> tuple[_Occurrence | None, bool]:
+        """Where one stand-in was sent for several spellings, the words before it show which of them is being quoted."""
+        if written not in self._occurrences:
+            messages = self._messages.values()
+            found = [each for swaps in messages for each in swaps.occurrences.get(written, ())]
+            found = found or [each for swaps in messages for each in swaps.quotations(written)]
+            self._occurrences[written] = found[:1], sorted(found, key=lambda each: each.before)
+        first, ordered = self._occurrences[written]
+        at = bisect_left(ordered, before, key=lambda each: each.before)
+        nearest = [*first, *ordered[max(0, at - 1) : at + 1]]
+        likeness = {each: len(commonprefix([before, each.before])) for each in nearest}  # noqa: RUF071
+        best = max(likeness, key=likeness.__getitem__, default=None)
+        return best, best is not None and likeness[best] >= min(_ENOUGH_CONTEXT, len(best.before))
 
 
 def _before(text: str, at: int) -> str:
-    return ("\0" + text[max(0, at - _CONTEXT) : at])[-_CONTEXT:]
-
-
-def _common_ending(one: str, other: str) -> int:
-    pairs = enumerate(zip(reversed(one), reversed(other), strict=False))
-    return next((count for count, (a, b) in pairs if a != b), min(len(one), len(other)))
+    return ("\0" + text[max(0, at - _CONTEXT) : at])[-_CONTEXT:][::-1]
 
 
 def _is_in_identifier(text: str, match: Match) -> bool:

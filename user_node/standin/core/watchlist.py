@@ -1,12 +1,13 @@
 """Values that were hidden, and their parts, so that they are hidden wherever they come up again."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from wordfreq import zipf_frequency
 
 from user_node.messages.spans import Span
+from user_node.standin.core.index import Stretches, WordIndex
 from user_node.standin.core.parts import is_short_form, number_parts, short_forms
 from user_node.standin.core.shape import kind_of, pieces
 from user_node.standin.kinds import DATES, OPAQUE, WORDED, Found, Kind
@@ -23,6 +24,8 @@ WordTest = Callable[[str], bool]
 
 _NEVER_ALONE = STOP_WORDS | TITLES | word_set("com org net edu gov www http https")
 _ALSO_VERBS = word_set("will may")
+_NO_NAME = _NEVER_ALONE | _ALSO_VERBS
+_LITERAL_HEAD = 6
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _HAS_YEAR = re.compile(r"\d{4}|[/-]\w+[/-]")
 _YEAR_FOLLOWS = re.compile(r"\.?,? ?[12]\d{3}(?!\d)")
@@ -50,12 +53,23 @@ class Watchlist:
         self._is_everyday, self._is_allowed = is_everyday, is_allowed
         self._matcher = PhraseMatcher()
         self._literals: dict[str, Kind] = {}
+        self._stretches = Stretches()
+        self.marked: set[str] = set()  # These are the letters and digits of each marked value and of its parts.
         # What is hidden in other conversations of the scope too, and whether it comes from a marked value.
         self.lasting: dict[Watched, bool] = {}
 
-    def watch(self, item: Watched) -> None:
+    def absorb(self, other: "Watchlist") -> None:
+        """Watches what the other does, which does not become `lasting` here."""
+        self._matcher.absorb(other._matcher)
+        self.marked |= other.marked
+        for literal, kind in other._literals.items():
+            self._watch_literal(literal, kind)
+
+    def watch(self, item: Watched, *, marked: bool) -> None:
+        if marked:
+            self.marked.add(joined(item.text))
         if item.only == "literal":
-            self._literals.setdefault(item.text, item.kind)
+            self._watch_literal(item.text, item.kind)
         else:
             self._matcher.add(Entry(item.text, item.kind, only=CONDITIONS.get(item.only)))
 
@@ -68,7 +82,7 @@ class Watchlist:
         """An everyday word of a person's name counts only with a capital, so Bill's bill stays a bill."""
 
         def says_nothing(word: str) -> bool:
-            if word in _NEVER_ALONE | _ALSO_VERBS or word in KEPT_WORDS.get(kind, ()) or self._is_allowed(word):
+            if word in _NO_NAME or word in KEPT_WORDS.get(kind, ()) or self._is_allowed(word):
                 return True
             if word != fold(value) and word in value.split() and is_particle(word, value):
                 return True
@@ -90,22 +104,38 @@ class Watchlist:
         found = [
             Found(at + m.start, at + m.end, m.entry.kind) for m in self._matcher.scan(text, 0, len(text), humps=True)[0]
         ]
-        for literal, kind in self._literals.items():
-            end = 0
-            while (start := text.find(literal, end)) >= 0:
+        ends: dict[str, int] = {}
+        for start, literal in self._literals_in(text):
+            if start >= (floor := ends.get(literal, 0)):
                 # The rest of the word goes with it, since a stand-in inside a word is not restored.
+                kind, end = self._literals[literal], start + len(literal)
                 sticks = str.isdecimal if kind == Kind.NUMBER else _is_plain_character
-                floor, end = end, start + len(literal)
                 while start > floor and sticks(text[start - 1]):
                     start -= 1
                 while end < len(text) and sticks(text[end]):
                     end += 1
+                ends[literal] = end
                 found.append(Found(at + start, at + end, kind))
         return found
 
+    def is_in(self, index: WordIndex) -> bool:
+        """This is a quicker way to tell whether `find` gives anything in any of its spans."""
+        for (start, end), starts in index.starts(self._matcher.heads).items():
+            if self._matcher.scan_at(index.text[start:end], (at - start for at in starts), end - start):
+                return True
+        return any(self._literals_in("\0".join(index.text[start:end] for start, end in index.spans)))
+
+    def _watch_literal(self, literal: str, kind: Kind) -> None:
+        if literal not in self._literals:
+            self._literals[literal] = kind
+            self._stretches.add(literal[:_LITERAL_HEAD], len(literal))
+
+    def _literals_in(self, text: str) -> Iterator[tuple[int, str]]:
+        return (each for each in self._stretches.within(text) if each[1] in self._literals)
+
     def _add(self, items: list[Watched], whole: str, *, marked: bool) -> None:
         for item in items:
-            self.watch(item)
+            self.watch(item, marked=marked)
             if lasting := self._in_other_conversations(item, joined(item.text) == joined(whole) and bool(whole)):
                 self.lasting[lasting] = marked or self.lasting.get(lasting, False)
 

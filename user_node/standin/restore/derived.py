@@ -1,9 +1,12 @@
 """Flagging numbers and dates in a reply that the model may have worked out from a stand-in."""
 
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 
+from user_node.pacing import paced
+from user_node.standin.core.draft import Draft
 from user_node.standin.kinds import DATES, Kind
 from user_node.standin.text.dates import MONTHS, WEEKDAYS, find_dates
 from user_node.standin.text.spelling import joined
@@ -24,41 +27,45 @@ _AMOUNT = re.compile(r"\W{0,2}(?:\d{1,7}|\d{1,3}(?:,\d{3})+)(?:[.:]\d+)?%?")
 _MOST_SHOWN = 8
 
 
-class SentNumbers:
-    """The numbers that the model has been given."""
+class _Numbers:
+    """These are the numbers of one message."""
 
-    def __init__(self, stand_ins: list[tuple[Kind, str]], unswapped: list[str]) -> None:
-        self._unswapped = unswapped
-        self._stand_in_digits = {digits for _, text in stand_ins if (digits := re.sub(r"\D", "", text))}
-        has_amounts = any(
+    def __init__(self, draft: Draft) -> None:
+        stand_ins = {(each.kind, each.stand_in) for each in draft.chosen.values()}
+        self.stand_in_digits = "".join(f" {digits} " for _, text in stand_ins if (digits := re.sub(r"\D", "", text)))
+        self.has_amounts = any(
             kind in DATES or (kind != Kind.ADDRESS and any(map(_AMOUNT.fullmatch, _amounts(kind, text))))
             for kind, text in stand_ins
         )
-        is_asked = bool(self._stand_in_digits) and any(map(_ASKS_FOR_WORKING.search, unswapped))
-        self._invites_working = has_amounts or is_asked
+        self.asks_for_working = any(map(_ASKS_FOR_WORKING.search, draft.unswapped()))
+        self.real = {_key(figure) for text in paced(draft.unswapped()) for figure in _figures(text)}
+
+
+class SentNumbers:
+    """The numbers that the model has been given."""
+
+    def __init__(self, drafts: Sequence[Draft]) -> None:
+        self._messages = [draft.remember("numbers", partial(_Numbers, draft)) for draft in drafts]
+        self._stand_in_digits = "".join(each.stand_in_digits for each in self._messages)
+        is_asked = bool(self._stand_in_digits) and any(each.asks_for_working for each in self._messages)
+        self._invites_working = is_asked or any(each.has_amounts for each in self._messages)
 
     def flags(self, unrestored: str) -> list[str]:
         """`unrestored` is the reply without the stand-ins that were swapped back."""
         figures = dict.fromkeys(_figures(_LIST_NUMBER.sub("", unrestored)))
-        suspects = [each for each in figures if self._invites_working or self._is_from_stand_in(joined(each))]
-        suspects = [each for each in suspects if _key(each) not in self._real]
+        new = (each for each in figures if not any(_key(each) in message.real for message in self._messages))
+        worked_out = (each for each in new if self._invites_working or self._is_from_stand_in(joined(each)))
+        suspects = list(islice(worked_out, _MOST_SHOWN + 1))
         if not suspects:
             return []
         shown = ", ".join(suspects[:_MOST_SHOWN]) + (" and more" if len(suspects) > _MOST_SHOWN else "")
         return [f"check {shown} in the reply: the model may have worked from a stand-in, not from your real value"]
 
-    @cached_property
-    def _real(self) -> set[str]:
-        return {_key(figure) for text in self._unswapped for figure in _figures(text)}
-
     def _is_from_stand_in(self, digits: str) -> bool:
         """A piece of one, or one that was copied with a slip."""
-        runs = {digits[start : start + 4] for start in range(max(1, len(digits) - 3))}
-        return any(
-            digits == known or (len(digits) >= 3 and any(run in known for run in runs)) or known.endswith(digits, 1)
-            for known in self._stand_in_digits
-            if len(digits) > 1 or digits == known
-        )
+        if len(digits) < 3:
+            return (f"{digits} " if len(digits) == 2 else f" {digits} ") in self._stand_in_digits
+        return any(digits[start : start + 4] in self._stand_in_digits for start in range(max(1, len(digits) - 3)))
 
 
 def has_figures(text: str) -> bool:

@@ -4,7 +4,7 @@ An edit is applied by exact match, so `Jos\\u00e9` in a file may not come back a
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -43,16 +43,19 @@ class Quotations:
 
     @cached_property
     def _sources(self) -> list[_Source]:
-        sources = []
-        for draft in filter(lambda draft: draft.chosen, self._drafts):
-            sources.append(_Source(draft.message.text, draft.sent()))
-            # A tool may wrap the file that it read in JSON. A quotation of that file stays inside one string.
-            if opens_json(text := draft.message.text):
-                quotes = [(at, at + 1, "\0") for start, end in strings_in(text) for at in (start - 1, end)]
-                plain = unescaped(Edited(text, quotes).text)
-                swaps = [(*plain.forward(each), unescaped(each.sent).text) for each in draft.choices()]
-                sources.append(_Source(plain.text, Edited(plain.text, swaps)))
-        return sources
+        drafts = (draft for draft in self._drafts if draft.chosen)
+        return [source for draft in drafts for source in draft.remember("sources", partial(_sources_in, draft))]
+
+
+def _sources_in(draft: Draft) -> list[_Source]:
+    sources = [_Source(draft.message.text, draft.sent())]
+    # A tool may wrap the file that it read in JSON. A quotation of that file stays inside one string.
+    if opens_json(text := draft.message.text):
+        quotes = [(at, at + 1, "\0") for start, end in strings_in(text) for at in (start - 1, end)]
+        plain = unescaped(Edited(text, quotes).text)
+        swaps = [(*plain.forward(each), unescaped(each.sent).text) for each in draft.choices()]
+        sources.append(_Source(plain.text, Edited(plain.text, swaps)))
+    return sources
 
 
 def _swapped_places(sent: Edited, written: str) -> Iterator[Span]:

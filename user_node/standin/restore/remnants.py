@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations, pairwise
 
 from wordfreq import zipf_frequency
@@ -21,16 +21,38 @@ _SHORTEST, _ALIKE, _ALIKE_IN_PLACE = 4, 0.8, 0.7
 _RARE, _RARE_WITH_A_CAPITAL, _EVERYDAY = 2.5, 4.3, 3.5  # on the Zipf scale
 
 
+class _Drawn:
+    """These are the pieces of one message's stand-ins."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.words, self.codes = set[str](), set[str]()  # A code has a digit.
+        self.whole_groups = set[str]()  # A number may be quoted by any run of its groups.
+        self.neighbours = set[tuple[str, str]]()
+        swaps = [(span, each.stand_in, each.kind) for span, each in draft.chosen.items() if each.kind not in DATES]
+        for span, stand_in, kind in [*swaps, *((*name, Kind.PERSON) for name in draft.full_names())]:
+            self._add(draft.at(span), stand_in, kind)
+
+    def _add(self, real: str, stand_in: str, kind: Kind) -> None:
+        # A stand-in may keep some of its value, such as "Street" or the start of a key.
+        pieces = _PIECE.findall(fold(stand_in))
+        drawn = set(pieces) - set(_PIECE.findall(fold(real))) - _ALWAYS_THERE
+        if kind == Kind.NUMBER:
+            drawn.add(joined(stand_in))
+            self.whole_groups |= {"".join(pieces[a:b]) for a, b in combinations(range(len(pieces) + 1), 2)}
+        if kind in WORDED:
+            self.neighbours |= {pair for pair in pairwise(pieces) if drawn.issuperset(pair)}
+        for piece in (each for each in drawn if len(each) >= _SHORTEST):
+            (self.words if piece.isalpha() else self.codes).add(piece)
+
+
 class Remnants:
     def __init__(self, drafts: Sequence[Draft]) -> None:
         self._drafts = drafts
-        self._words, self._codes = set[str](), set[str]()  # A code has a digit.
-        self._whole_groups = set[str]()  # A number may be quoted by any run of its groups.
-        self._neighbours = set[tuple[str, str]]()
-        for draft in drafts:
-            swaps = [(span, each.stand_in, each.kind) for span, each in draft.chosen.items() if each.kind not in DATES]
-            for span, stand_in, kind in [*swaps, *((*name, Kind.PERSON) for name in draft.full_names())]:
-                self._add(draft.at(span), stand_in, kind)
+        drawn = [draft.remember("drawn", partial(_Drawn, draft)) for draft in drafts]
+        self._words = set[str]().union(*(each.words for each in drawn))
+        self._codes = set[str]().union(*(each.codes for each in drawn))
+        self._whole_groups = set[str]().union(*(each.whole_groups for each in drawn))
+        self._neighbours = set[tuple[str, str]]().union(*(each.neighbours for each in drawn))
 
     def within(self, text: str, restored: Sequence[Span]) -> bool:
         """`text` is the model's own, decoded, and `restored` are its sorted spans that were known as stand-ins."""
@@ -56,18 +78,6 @@ class Remnants:
             if any(self._is_like_a_word(word, is_placed) for word in words if word.isalpha()):
                 return True
         return False
-
-    def _add(self, real: str, stand_in: str, kind: Kind) -> None:
-        # A stand-in may keep some of its value, such as "Street" or the start of a key.
-        pieces = _PIECE.findall(fold(stand_in))
-        drawn = set(pieces) - set(_PIECE.findall(fold(real))) - _ALWAYS_THERE
-        if kind == Kind.NUMBER:
-            drawn.add(joined(stand_in))
-            self._whole_groups |= {"".join(pieces[a:b]) for a, b in combinations(range(len(pieces) + 1), 2)}
-        if kind in WORDED:
-            self._neighbours |= {pair for pair in pairwise(pieces) if drawn.issuperset(pair)}
-        for piece in (each for each in drawn if len(each) >= _SHORTEST):
-            (self._words if piece.isalpha() else self._codes).add(piece)
 
     def _is_half_a_name(self, one: re.Match[str], two: re.Match[str], restored: Sequence[Span]) -> bool:
         """Says whether one word of a name was restored, while the word beside it is only like the name's other."""
@@ -98,22 +108,26 @@ class Remnants:
         """A word `is_placed` in an e-mail address or beside a restored value, where even an everyday one is suspect."""
         if len(word := fold(written)) < _SHORTEST - is_placed:
             return False
-        is_like = (
-            any(each.startswith(word) or (len(each) > _SHORTEST and each in word) for each in self._words)
-            or bool(_close(word, self._words, _ALIKE_IN_PLACE if is_placed else _ALIKE))
-        )  # fmt: skip
-        if not is_like or self._was_sent(word):
-            return False
         rare = _RARE_WITH_A_CAPITAL if written.istitle() else _EVERYDAY if word in self._words else _RARE
-        return zipf_frequency(word, "en") < rare + (1.2 if is_placed else 0)
+        if zipf_frequency(word, "en") >= rare + (1.2 if is_placed else 0) or self._was_sent(word):
+            return False
+        is_part = any(each.startswith(word) or (len(each) > _SHORTEST and each in word) for each in self._words)
+        return is_part or bool(_close(word, self._words, _ALIKE_IN_PLACE if is_placed else _ALIKE))
 
     def _was_sent(self, written: str) -> bool:
-        return bool(re.search(rf"(?<![^\W_]){re.escape(fold(written))}(?![^\W_])", self._unswapped))
+        plain = fold(written)
+        return plain in self._unswapped and bool(
+            re.search(rf"(?<![^\W_]){re.escape(plain)}(?![^\W_])", self._unswapped)
+        )
 
     @cached_property
     def _unswapped(self) -> str:
-        texts = (text for draft in self._drafts if draft.state != State.REPLY for text in draft.unswapped())
-        return fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", "\0".join(texts)))
+        sent = (draft for draft in self._drafts if draft.state != State.REPLY)
+        return "\0".join(draft.remember("folded", partial(_folded, draft)) for draft in sent)
+
+
+def _folded(draft: Draft) -> str:
+    return fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", "\0".join(draft.unswapped())))
 
 
 def _close(text: str, known: Iterable[str], cutoff: float) -> list[str]:

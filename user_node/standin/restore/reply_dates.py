@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from datetime import date, datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from dateutil.relativedelta import relativedelta
 
+from user_node.pacing import paced
 from user_node.standin.core.draft import Draft, State
 from user_node.standin.kinds import DATES, Kind
 from user_node.standin.text.calendar import Calendar
@@ -36,16 +38,17 @@ class ReplyDates:
         """`is_anothers` says whether a date is the stand-in of a value that some other request holds."""
         self._calendar, self._is_anothers = calendar, is_anothers
         self._anchors: list[_Anchor] = []
-        self._intervals: list[relativedelta] = []
         for draft in drafts:
-            for span, choice in draft.chosen.items():
-                if choice.kind in DATES:
-                    self._add_swapped(draft.at(span), choice.stand_in, choice.kind)
-        self._has_stand_ins = bool(self._anchors)
-        for text in (text for each in drafts if self and each.state != State.REPLY for text in each.unswapped()):
-            self._intervals += _intervals_in(text)
-            days = (each.read(calendar.day_first, calendar.today.year) for each in find_dates(text) if each.has_day)
-            self._anchors += [_Anchor(day.date(), day.date(), None) for day in days if day]
+            self._anchors += draft.remember(
+                ("swapped dates", *vars(calendar).values()), partial(_swapped, draft, calendar)
+            )
+        self._has_stand_ins, intervals = bool(self._anchors), dict[relativedelta, None]()
+        for draft in (each for each in drafts if self and each.state != State.REPLY):
+            key = "sent dates", calendar.day_first, calendar.today.year
+            anchors, steps = draft.remember(key, partial(_unswapped, draft, calendar))
+            self._anchors += anchors
+            intervals |= steps
+        self._anchors, self._intervals = list(dict.fromkeys(self._anchors)), list(intervals)
 
     def __bool__(self) -> bool:
         return self._has_stand_ins
@@ -58,7 +61,8 @@ class ReplyDates:
 
     def restore(self, written: WrittenDate, reply: str) -> str | None:
         """The real date in the same format, or None if that is not clear. Dates must be given in their order."""
-        day_first, intervals = self._calendar.day_first, self._intervals + _intervals_in(reply[: written.start][-400:])
+        day_first = self._calendar.day_first
+        intervals = self._intervals + _intervals_in(reply[max(0, written.start - 400) : written.start])
         years = (
             {0}
             if "year" in written.fields
@@ -67,10 +71,13 @@ class ReplyDates:
         days = [day for year in sorted(years) if written.has_day and (day := written.read(day_first, year))]
         if not days:
             return None
-        day = min(days, key=lambda day: min(abs(day.date() - anchor.sent) for anchor in self._anchors))
+        day = days[0] if len(days) == 1 else min(days, key=self._distance)
         if real := self._real(day.date(), intervals, has_year="year" in written.fields):
             return written.write(datetime.combine(real, day.time()), day_first)
         return None
+
+    def _distance(self, day: datetime) -> timedelta:
+        return min(abs(day.date() - anchor.sent) for anchor in self._anchors)
 
     def _real(self, day: date, intervals: list[relativedelta], *, has_year: bool) -> date | None:
         if same := {anchor.real for anchor in self._anchors if anchor.sent == day}:
@@ -101,15 +108,32 @@ class ReplyDates:
         ]
         return nearest if distance <= _NEAR_DAYS and not rivals else None
 
-    def _add_swapped(self, real: str, stand_in: str, kind: Kind) -> None:
-        calendar, written = self._calendar, as_date(real)
+
+def _swapped(draft: Draft, calendar: Calendar) -> list[_Anchor]:
+    anchors = []
+    swaps = {
+        (draft.at(span), each.stand_in, each.kind): None for span, each in draft.chosen.items() if each.kind in DATES
+    }
+    for real, stand_in, kind in paced(list(swaps)):
+        written = as_date(real)
         real_day = written and kind != Kind.DATE and calendar.read(written)
         order = written.day_first if written and real_day and written.day_first is not None else calendar.day_first
         year = (real_day - calendar.offset).year if real_day else calendar.today.year
         for sent in find_dates(stand_in):
             if sent.has_day and (day := sent.read(order, year)):
                 moved = day.date() + calendar.offset if kind == Kind.PAST_DATE else None
-                self._anchors.append(_Anchor(day.date(), real_day.date() if real_day else moved, kind))
+                anchors.append(_Anchor(day.date(), real_day.date() if real_day else moved, kind))
+    return anchors
+
+
+def _unswapped(draft: Draft, calendar: Calendar) -> tuple[list[_Anchor], dict[relativedelta, None]]:
+    """Gives the dates and the intervals that were sent as written."""
+    anchors, intervals = list[_Anchor](), dict[relativedelta, None]()
+    for text in paced(draft.unswapped()):
+        intervals |= dict.fromkeys(_intervals_in(text))
+        days = (each.read(calendar.day_first, calendar.today.year) for each in find_dates(text) if each.has_day)
+        anchors += [_Anchor(day.date(), day.date(), None) for day in days if day]
+    return anchors, intervals
 
 
 def _moved(day: date, step: relativedelta | timedelta) -> date | None:

@@ -117,8 +117,8 @@ class StandInRestorer(Restorer):
 
     def _ends_inside_a_stand_in(self) -> bool:
         tail = "".join(self._unrestored)[-_LONGEST_STAND_IN:].casefold()
-        endings = {tail[word.start() :] for word in re.finditer(r"\b\w", tail) if len(tail) - word.start() > 2}
-        return any(each.casefold().startswith(ending) for _, each in self._sent.stand_ins for ending in endings)
+        endings = tuple(tail[word.start() :] for word in re.finditer(r"\b\w", tail) if len(tail) - word.start() > 2)
+        return any(each.casefold().startswith(endings) for _, each in self._sent.stand_ins)
 
 
 def _clear_of_dates(text: str, cursor: int, decided: int, found: list[Located]) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import date
 from functools import cached_property
 
-from user_node.standin.core.draft import State
+from user_node.standin.core.draft import Draft, State
 from user_node.standin.core.pseudonymizer import Pseudonymizer
 from user_node.standin.kinds import Kind
 from user_node.standin.restore.derived import SentNumbers
@@ -17,17 +17,17 @@ class SentTexts:
     def __init__(self, pseudonymizer: Pseudonymizer, is_anothers: Callable[[date], bool] = lambda day: False) -> None:
         self._drafts, self.originals = pseudonymizer.drafts, pseudonymizer.originals
         self._written = [draft for draft in self._drafts if draft.state != State.REPLY]
-        self.stand_ins: list[tuple[Kind, str]] = list(
-            dict.fromkeys((each.kind, each.stand_in) for draft in self._written for each in draft.chosen.values())
-        )
+        self.stand_ins: dict[tuple[Kind, str], None] = {}
+        for draft in self._written:
+            self.stand_ins |= _stand_ins(draft)
         self.dates = ReplyDates(self._drafts, pseudonymizer.calendar, is_anothers)
         self.quotations = Quotations(self._drafts)
-
-    @cached_property
-    def numbers(self) -> SentNumbers:
-        unswapped = [text for draft in self._written if self.stand_ins for text in draft.unswapped()]
-        return SentNumbers(self.stand_ins, unswapped)
+        self.numbers = SentNumbers(self._written)
 
     @cached_property
     def remnants(self) -> Remnants:
         return Remnants(self._drafts)
+
+
+def _stand_ins(draft: Draft) -> dict[tuple[Kind, str], None]:
+    return draft.remember("stand-ins", lambda: {(each.kind, each.stand_in): None for each in draft.chosen.values()})

@@ -8,10 +8,12 @@ from splitveil.model.chat import CALL
 from user_node.backend import FIELD, ID, NAME, OUTSIDE_HISTORY, MarkedMessage
 from user_node.messages.json_text import canonical
 from user_node.messages.marks import Marked, find_secrets
-from user_node.messages.spans import Span, gaps
+from user_node.messages.spans import Span, gaps, overlapping
+from user_node.pacing import paced
 from user_node.standin.core.draft import Draft, State
 from user_node.standin.kinds import Choice, Found, Kind
 from user_node.standin.policy import Policy
+from user_node.standin.scope.memory import Seen
 from user_node.standin.scope.vault import Scope
 from user_node.standin.text.spelling import Atom, atoms
 
@@ -41,10 +43,12 @@ class History:
             self._chained.append(scope.digest(self._asked, key).hex() if role == "assistant" else chain)
             self._asked = self._asked if role == "assistant" else chain
         self._by_text, self._by_history = scope.get("message", self._alone), scope.get("history", self._chained)
+        self._scope = scope
         self._rows: list[dict[str, Any] | None] = []
+        self._seen: dict[Draft, Seen] = {}
         self.drafts: list[Draft] = []
         follows_new = False
-        for number, (role, marked) in enumerate(messages):
+        for number, (role, marked) in enumerate(paced(messages)):
             exact = self._by_history.get(self._chained[number]) if number < count else None
             self._rows.append(row := exact or self._by_text.get(self._alone[number]))
             if not row:
@@ -56,10 +60,21 @@ class History:
             # written again in new company may have a new meaning there.
             is_written_again = not exact and (follows_new or number == count - 1) if number < count else role == FIELD
             state = State.REPLY if "around" in row else State.SEEN if is_written_again else State.SENT
+            if (seen := scope.memory.get(self._name(number, marked))) and seen.row == row:
+                self.drafts.append(seen.draft.again(state))
+                self._seen[self.drafts[-1]] = seen
+                continue
             shift = _margin(marked.text) * (role == "assistant")
             choices = [Choice(a + shift, b + shift, Kind(kind), *rest) for a, b, kind, *rest in row["choices"]]
             self.drafts.append(Draft(Marked(marked.text) if state == State.REPLY else marked, choices, state))
             self.drafts[-1].warnings = dict.fromkeys(row.get("warnings", ()))
+
+    def searched(self) -> dict[Draft, int]:
+        return {draft: seen.searched for draft, seen in self._seen.items() if seen.searched is not None}
+
+    def unkept(self) -> list[Draft]:
+        """Gives the drafts that have changed, or whose values have not been written to the vault today."""
+        return [draft for draft in self.drafts if not self._is_kept(draft)]
 
     def sent_texts(self) -> Iterator[str]:
         """A reply goes back as the model wrote it, even if the application trimmed it or got only its start."""
@@ -67,27 +82,66 @@ class History:
             text = draft.sent().text
             yield text.strip().join(row["around"]) if row and draft.state == State.REPLY else text
 
-    def keep(self, scope: Scope) -> None:
-        by_text, by_history = {}, {}
-        for number, (draft, old) in enumerate(zip(self.drafts, self._rows, strict=True)):
-            alone, chained = self._alone[number], self._chained[number] if number < self._count else None
-            shift = _margin(draft.message.text) * (self._roles[number] == "assistant")
-            row = old if draft.state == State.REPLY else _row(draft.choices(), shift, warnings=list(draft.warnings))
-            is_news = draft.state != State.REPLY and (not old or len(draft.chosen) > len(old["choices"]))
-            by_text[alone] = row if is_news else self._by_text.get(alone, row)
-            if chained and (chained in self._by_history or draft.state >= State.SEEN):
-                by_history[chained] = row
-        scope.put("message", by_text)
-        scope.put("history", by_history)
-        scope.put("call", self._calls)
+    def keep(self, searched: int) -> bool:
+        """False says that nothing was kept, since another request has just sent one of the messages in another way.
 
-    def keep_call(self, scope: Scope, arguments: str) -> None:
+        The vault had `searched` values when it was searched for those in the messages.
+        """
+        scope, by_text, by_history = self._scope, {}, {}
+        rows = [self._row_of(number) for number in range(len(self.drafts))]
+        with scope.transaction():
+            if not self._agrees_with_the_vault(rows):
+                return False
+            for number, (draft, old, row) in enumerate(zip(self.drafts, self._rows, rows, strict=True)):
+                alone, chained = self._alone[number], self._chained[number] if number < self._count else None
+                is_news = draft.state != State.REPLY and (not old or len(draft.chosen) > len(old["choices"]))
+                by_text[alone] = row if is_news else self._by_text.get(alone, row)
+                if chained and (chained in self._by_history or draft.state >= State.SEEN):
+                    by_history[chained] = row
+            scope.put("message", by_text)
+            scope.put("history", by_history)
+            scope.put("call", self._calls)
+        for number, (draft, row) in enumerate(zip(self.drafts, rows, strict=True)):
+            before = self._seen[draft].searched if draft in self._seen else None
+            seen = Seen(row, draft, scope.stamp, searched if draft.state >= State.SEEN else before, scope.shared)
+            scope.memory.put(self._name(number, draft.message), seen)
+        return True
+
+    def _agrees_with_the_vault(self, rows: list[dict[str, Any]]) -> bool:
+        unkept = [number for number, draft in enumerate(self.drafts) if not self._is_kept(draft)]
+        tables = ("message", self._alone, self._by_text), ("history", self._chained, self._by_history)
+        for table, keys, read in tables:
+            own = {keys[number]: rows[number] for number in unkept if number < len(keys)}
+            for key, row in self._scope.get(table, own).items():
+                if row != read.get(key) and _as_sent(row) != _as_sent(own[key]):
+                    return False
+        return True
+
+    def _is_kept(self, draft: Draft) -> bool:
+        return self._is_unchanged(draft) and self._seen[draft].kept == self._scope.stamp
+
+    def _is_unchanged(self, draft: Draft) -> bool:
+        return draft in self._seen and draft.choices() is self._seen[draft].draft.choices()
+
+    def _row_of(self, number: int) -> dict[str, Any]:
+        draft, old = self.drafts[number], self._rows[number]
+        if old and (draft.state == State.REPLY or self._is_unchanged(draft)):
+            return old
+        shift = _margin(draft.message.text) * (self._roles[number] == "assistant")
+        return _row(draft.choices(), shift, warnings=list(draft.warnings))
+
+    def _name(self, number: int, marked: Marked) -> bytes:
+        """The key of a reply leaves out the spaces around it, on which its draft depends."""
+        text = marked.text
+        return self._scope.digest("seen", self._alone[number], text[: _margin(text)], text[len(text.rstrip()) :])
+
+    def keep_call(self, arguments: str) -> None:
         """The first way to write them stands, or an earlier conversation's bytes would change."""
-        key = canonical(arguments)
+        scope, key = self._scope, canonical(arguments)
         scope.put("call", {key: arguments} | scope.get("call", [key]))
 
-    def keep_reply(self, scope: Scope, reply: Draft, shown: str) -> None:
-        restored, margin = reply.message.text, _margin(shown)
+    def keep_reply(self, reply: Draft, shown: str) -> None:
+        scope, restored, margin = self._scope, reply.message.text, _margin(shown)
         end, sent = margin + len(shown.strip()), reply.sent()
         # A value that was cut in two is known by no row, so that reply is hidden like an edited one.
         if restored.startswith(shown) and not any(each.start < end < each.end for each in reply.choices()):
@@ -99,16 +153,14 @@ class History:
             other = scope.get("message", [key]).get(key)
             scope.put("message", {key: other if other and len(other["choices"]) > len(choices) else row})
         lines: dict[str, list[Any]] = {}
+        restored_spans = sorted(reply.chosen)
         for words in _lines(reply.text):
-            places = [
-                (span, choice)
-                for span, choice in reply.chosen.items()
-                if words[0].start < span.end and span.start < words[-1].end
-            ]
+            spans = [Span(word.start, word.end) for word in words]
+            numbers = {span: at for at, span in enumerate(spans)}
             restored_words = [
-                [inside[0], inside[-1], choice.kind]
-                for span, choice in places
-                if (inside := [at for at, word in enumerate(words) if word.start < span.end and span.start < word.end])
+                [numbers[inside[0]], numbers[inside[-1]], reply.chosen[span].kind]
+                for span in overlapping(restored_spans, words[0].start, words[-1].end)
+                if (inside := overlapping(spans, *span))
             ]
             lines.setdefault(_line_key(words), []).extend(restored_words)
         for key, old in scope.get("line", lines).items():
@@ -141,6 +193,10 @@ def _as_handed_over(message: MarkedMessage, calls: Mapping[str, str]) -> MarkedM
 
 def _row(choices: list[Choice], margin: int, **more: Any) -> dict[str, Any]:
     return {"choices": [[each.start - margin, each.end - margin, *each[2:]] for each in choices], **more}
+
+
+def _as_sent(row: Mapping[str, Any]) -> list[Any]:
+    return [(start, end, sent) for start, end, _, _, sent, _ in row["choices"]]
 
 
 def _margin(text: str) -> int:

@@ -1,20 +1,17 @@
 """The text step of one request to the endpoint, which shares its stand-ins with every request of its scope."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from datetime import date, timedelta
-from functools import cached_property
-from typing import Any
+from datetime import timedelta
+from functools import partial
 
 from user_node.backend import ID, MarkedMessage, SentMessage
 from user_node.messages.marks import Marked
 from user_node.messages.spans import Span
 from user_node.rng import KeyedRandom
 from user_node.standin.core.draft import Draft, State
-from user_node.standin.core.generator import marks_of
-from user_node.standin.core.parts import pairs_in
+from user_node.standin.core.generator import StandInGenerator
 from user_node.standin.core.pseudonymizer import Pseudonymizer
-from user_node.standin.core.watchlist import Watched, Watchlist
+from user_node.standin.core.watchlist import Watchlist
 from user_node.standin.detect.detector import Detector
 from user_node.standin.detect.ner import run_model
 from user_node.standin.kinds import DATES, WORDED, Choice, Found, Kind
@@ -23,41 +20,36 @@ from user_node.standin.restore.arguments import ArgumentsRestorer
 from user_node.standin.restore.restorer import StandInRestorer
 from user_node.standin.restore.sent import SentTexts
 from user_node.standin.scope.history import History
-from user_node.standin.scope.long_histories import LateGenerator, SkippingOriginals
+from user_node.standin.scope.memory import Verdict
+from user_node.standin.scope.values import Values
 from user_node.standin.scope.vault import Scope, Vault
 from user_node.standin.text.calendar import Calendar, draw_offset
-from user_node.standin.text.matcher import Entry
 from user_node.standin.text.spelling import joined
 from user_node.text import Outgoing, Restorer
 
 _NO_CHANCE = 8  # characters
 
 
-class _Interruptible(Detector):
-    def __init__(self, policy: Policy, check_wanted: Callable[[], None]) -> None:
+class _SharedDetector(Detector):
+    """It reads a text once for all the requests of a scope that hold it at the same time."""
+
+    def __init__(self, policy: Policy, scope: Scope) -> None:
         super().__init__(policy, run_model)
-        self._check_wanted = check_wanted
+        self._scope, self._rules, self._held = scope, policy.model_dump_json(), list[Verdict]()
 
     def find(self, text: str, not_prose: list[Span], calendar: Calendar) -> list[Found]:
-        self._check_wanted()
-        return super().find(text, not_prose, calendar)
+        self._held.append(
+            self._scope.shared.verdict(self._scope.digest(self._rules, repr((not_prose, calendar)), text))
+        )
+        return self._held[-1].get(partial(super().find, text, not_prose, calendar))
 
 
 class ScopedStandIns:
-    def __init__(
-        self,
-        policy: Policy,
-        vault: Vault,
-        scope: Sequence[str],
-        *,
-        record: bool,
-        check_wanted: Callable[[], None] = lambda: None,
-    ) -> None:
-        """`check_wanted` raises once nobody waits for the result. It is called before the detectors read each text."""
-        self._policy, self._detector = policy, _Interruptible(policy, check_wanted)
+    def __init__(self, policy: Policy, vault: Vault, scope: Sequence[str], *, record: bool) -> None:
+        self._scope = vault.scope(scope, record=record)
+        self._policy, self._detector = policy, _SharedDetector(policy, self._scope)
         self._own_rules = Detector(Policy(base="marked", deny=policy.deny, patterns=policy.patterns), run_model)
         self._without_models = Detector(policy, lambda model, text: [])
-        self._scope, self._drawing = vault.scope(scope, record=record), vault.drawing
         self._inherited: list[Draft] = []
 
     def inherit(self, name: str) -> bool:
@@ -84,6 +76,10 @@ class ScopedStandIns:
         with self._scope.transaction():
             self._scope.put("kept upstream", {name: row})
 
+    def read_marks(self, read: Callable[[str], Marked], text: str) -> Marked:
+        """Gives what `read` does, which it remembers for this scope."""
+        return self._scope.memory.marked(self._scope.digest("marks", read.__name__, text), partial(read, text))
+
     def issued(self, texts: Iterable[str]) -> set[str]:
         """Picks out the ids and signatures that the upstream itself made for this scope."""
         return set(self._scope.get("issued", texts))
@@ -102,27 +98,29 @@ class ScopedStandIns:
 
         If `approve` refuses the result, nothing is remembered as sent.
         """
-        scope = self._scope
-        with self._drawing:
-            self._calendar = Calendar(self._offset(rng))
-            self._history = history = History(scope, messages, self._policy, self._is_plain)
-            generator = LateGenerator(rng, lambda marks: bool(scope.get("taken", marks)))
-            drafts, self._replies = [*self._inherited, *history.drafts], list[Draft]()
-            self._pseudonymizer = Pseudonymizer(drafts, self._detector, generator, self._calendar)
-            self._pseudonymizer.originals = SkippingOriginals(self._calendar)
-            self._pseudonymizer.run(self._recall)
-            hidden = [
-                SentMessage(role, draft.message, Outgoing(sent), generated=True)
-                if draft.state == State.REPLY
-                else SentMessage(role, draft.message, draft.outgoing())
-                for (role, _), draft, sent in zip(messages, history.drafts, history.sent_texts(), strict=True)
-            ]
-            approve(hidden)
-            with scope.transaction():
-                _keep(scope, self._pseudonymizer.watchlist, self._pseudonymizer.substitutes.lasting)
-                scope.put("taken", dict.fromkeys(self._marks(), 1))
-                history.keep(scope)
-        return hidden
+        offset, self._replies = self._offset(rng), list[Draft]()
+        while True:
+            self._calendar = Calendar(offset)
+            self._history = history = History(self._scope, messages, self._policy, self._is_plain)
+            self._values = values = Values(self._scope, self._detector, history.searched())
+            generator, drafts = StandInGenerator(rng, self._is_in_use), [*self._inherited, *history.drafts]
+            self._pseudonymizer = pseudonymizer = Pseudonymizer(
+                drafts, self._detector, generator, self._calendar, values
+            )
+            with self._scope.shared.drawing(pseudonymizer.substitutes):
+                pseudonymizer.run()
+                hidden = [
+                    SentMessage(role, draft.message, Outgoing(sent), generated=True)
+                    if draft.state == State.REPLY
+                    else SentMessage(role, draft.message, draft.outgoing())
+                    for (role, _), draft, sent in zip(messages, history.drafts, history.sent_texts(), strict=True)
+                ]
+                approve(hidden)
+                values.keep(pseudonymizer, [*self._inherited, *history.unkept()])
+            # Each time that this fails, one more of the messages is settled.
+            if history.keep(values.count):
+                self._sent = SentTexts(pseudonymizer, values.has_stand_in)
+                return hidden
 
     @property
     def has_swaps(self) -> bool:
@@ -131,7 +129,8 @@ class ScopedStandIns:
     def repeats_a_value(self, text: str) -> bool:
         """Says whether a text that cannot be changed holds a value of this request, too long to be there by chance."""
         plain = joined(text)
-        return any(value in plain for value in self._long_values)
+        drafts = (draft for draft in self._pseudonymizer.drafts if draft.chosen)
+        return any(value in plain for draft in drafts for value in draft.remember("long", partial(_long_values, draft)))
 
     def detects(self, text: str) -> bool:
         """Says whether a text holds what the policy denies, or a contact, a number or a credential."""
@@ -153,20 +152,11 @@ class ScopedStandIns:
         for span, choice in reply.chosen.items():
             if choice.kind == Kind.PAST_DATE:
                 watchlist.add_detected(reply.at(span), choice.kind, recurring=True)
+        self._values.add(watchlist.lasting)
         with self._scope.transaction():
-            _keep(self._scope, watchlist, {})
-            self._history.keep_reply(self._scope, reply, shown)
+            self._history.keep_reply(reply, shown)
             if isinstance(restorer, ArgumentsRestorer):
-                self._history.keep_call(self._scope, shown)
-
-    @cached_property
-    def _sent(self) -> SentTexts:
-        return SentTexts(self._pseudonymizer, self._is_anothers)
-
-    @cached_property
-    def _long_values(self) -> set[str]:
-        values = (joined(draft.at(span)) for draft in self._pseudonymizer.drafts for span in draft.chosen)
-        return {value for value in values if len(value) >= _NO_CHANCE}
+                self._history.keep_call(shown)
 
     def _is_plain(self, identifier: MarkedMessage) -> bool:
         return not (self._is_denied if identifier.role == ID else self.detects)(identifier.marked.text)
@@ -179,52 +169,16 @@ class ScopedStandIns:
 
     def _offset(self, rng: KeyedRandom) -> timedelta:
         base = "strict" if self._policy.base == "strict" else "default"
-        days = (
-            self._scope.get("offset", [base]).get(base)
-            or draw_offset(rng.child("offset"), strict=base == "strict").days
-        )
         with self._scope.transaction():
+            days = self._scope.get("offset", [base]).get(base)
+            days = days or draw_offset(rng.child("offset"), strict=base == "strict").days
             self._scope.put("offset", {base: days})
         return timedelta(days)
 
-    def _recall(self, pseudonymizer: Pseudonymizer) -> None:
-        """Only values that occur in the request can be read from the vault."""
-        texts = set()
-        for draft in pseudonymizer.drafts:
-            texts |= {draft.text, draft.message.text} if draft.state >= State.SEEN else set(map(draft.at, draft.chosen))
-        rows = self._scope.search("values", {*map(joined, texts), *texts}).values()
-        watched = [
-            (Watched(text, Kind(kind), only), marked) for row in rows for text, kind, only, marked in row["watched"]
-        ]
-        # The first entry for a value stands, and a marked value is hidden in more places than a detected one.
-        for item, marked in sorted(watched, key=lambda each: not each[1]):
-            if marked or not self._detector.is_allowed(item.text):
-                pseudonymizer.watchlist.watch(item)
-        for row in rows:
-            for real, kind, stand_in in row["pairs"]:
-                pseudonymizer.substitutes.known.add(Entry(real, Kind(kind), stand_in))
-
-    def _marks(self) -> set[str]:
-        marks, day_first = set(), self._pseudonymizer.calendar.day_first
-        for draft in (draft for draft in self._pseudonymizer.drafts if draft.state != State.REPLY):
-            for choice in draft.chosen.values():
-                marks |= marks_of(choice.stand_in)
-                # Among a date's spellings is the one by which a reply's dates are looked up.
-                pairs = pairs_in(choice.stand_in, choice.stand_in, choice.kind, day_first)
-                marks |= {joined(pair.target) for pair in pairs if pair.target[4:5] == "-" and pair.kind != Kind.NUMBER}
-        return marks
-
-    def _is_anothers(self, day: date) -> bool:
-        return bool(self._scope.get("taken", [joined(day.isoformat())]))
+    def _is_in_use(self, marks: list[str]) -> bool:
+        peers = self._pseudonymizer.substitutes.peers
+        return any(not each.generator.reserved.isdisjoint(marks) for each in peers) or self._values.are_taken(marks)
 
 
-def _keep(scope: Scope, watchlist: Watchlist, pairs: dict[Entry, None]) -> None:
-    added: dict[str, dict[str, list[Any]]] = defaultdict(lambda: {"watched": [], "pairs": []})
-    for item, marked in watchlist.lasting.items():
-        added[joined(item.text) or item.text]["watched"].append([*item, marked])
-    for entry in pairs:
-        added[joined(entry.source) or entry.source]["pairs"].append([entry.source, entry.kind, entry.target])
-    added.pop("", None)
-    for key, row in scope.get("values", added).items():
-        added[key] = {part: old + [new for new in added[key][part] if new not in old] for part, old in row.items()}
-    scope.put("values", added, searchable=True)
+def _long_values(draft: Draft) -> set[str]:
+    return {value for value in map(joined, map(draft.at, draft.chosen)) if len(value) >= _NO_CHANCE}

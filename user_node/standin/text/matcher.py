@@ -2,10 +2,11 @@
 
 import re
 from bisect import bisect_right, insort
-from collections.abc import Callable
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
+from user_node.pacing import checkpoint
 from user_node.standin.kinds import DATES, WORDED, Kind
 from user_node.standin.text.spelling import (
     Atom,
@@ -20,7 +21,8 @@ from user_node.standin.text.spelling import (
 )
 
 LONGEST_KEY = 120  # This bounds the work at each position.
-_WIDEST_GAP = 4
+HEAD = 6  # A text is indexed by so many of the letters and digits from each of its words on.
+_WIDEST_GAP, _FEW_KEYS = 4, 200
 _JOINS = frozenset({"", " ", ".", "_", "-", ". ", ", "})
 _GOES_ON_BEFORE = re.compile(r"(?<=\d[.,:])|(?<=[^\W\d_])")
 _GOES_ON_AFTER = re.compile(r"[.,:]\d")
@@ -86,24 +88,56 @@ class Match(NamedTuple):
     entry: Entry
 
 
+class _Table:
+    """The first entry under a name stands, unless it holds only under a condition and a later one always does."""
+
+    def __init__(self) -> None:
+        self.always: dict[str, Entry] = {}
+        self.conditional: dict[str, Entry] = {}
+
+    def add(self, name: str, entry: Entry) -> None:
+        (self.conditional if entry.only else self.always).setdefault(name, entry)
+
+    def absorb(self, other: "_Table") -> None:
+        for own, others in (self.always, other.always), (self.conditional, other.conditional):
+            own.update(others | {name: own[name] for name in own.keys() & others.keys()})
+
+    def get(self, name: str) -> Entry | None:
+        return self.always.get(name) or self.conditional.get(name)
+
+
 class PhraseMatcher:
     def __init__(self) -> None:
-        self._exact: dict[str, Entry] = {}
-        self._spelt: dict[str, Entry] = {}
-        self._joined: dict[str, Entry] = {}
-        self._keys: list[str] = []  # They are sorted, to tell what may still grow into a value.
+        self._exact, self._spelt, self._joined = _Table(), _Table(), _Table()
+        self._keys: dict[str, None] = {}
+        self._sorted: list[str] = []  # These keys tell what may still grow into a value.
+        self.heads: set[str] = set()
 
     def __bool__(self) -> bool:
-        return bool(self._exact)
+        return bool(self._keys)
 
     def add(self, entry: Entry) -> None:
-        """The first entry for a value stands, unless it holds only under a condition and this one always does."""
         key = joined(entry.source)
-        if 0 < len(key) <= LONGEST_KEY and key not in self._joined:
-            insort(self._keys, key)
-        for table, name in (self._exact, entry.source), (self._spelt, _spelling(entry.source)), (self._joined, key):
-            if name not in table or (table[name].only and not entry.only):
-                table[name] = entry
+        self._keys[key] = None
+        self.heads.add(key[:HEAD])
+        self._exact.add(entry.source, entry)
+        self._spelt.add(_spelling(entry.source), entry)
+        self._joined.add(key, entry)
+
+    def absorb(self, other: "PhraseMatcher") -> None:
+        """This is a quicker way to add each of the other's entries."""
+        if other:
+            self._keys |= other._keys
+            self.heads |= other.heads
+            for own, others in (self._exact, other._exact), (self._spelt, other._spelt), (self._joined, other._joined):
+                own.absorb(others)
+
+    def shared_with(self, other: "PhraseMatcher") -> Iterator[tuple[Entry, Entry]]:
+        """Gives each of its entries that differs from the other's for the same source, and that one."""
+        for entries in other._exact.always, other._exact.conditional:
+            for known in self._exact.always, self._exact.conditional:
+                shared = known.keys() & entries.keys()
+                yield from ((known[name], entries[name]) for name in shared if known[name] != entries[name])
 
     def exact(self, written: str) -> Entry | None:
         return self._exact.get(written)
@@ -120,34 +154,54 @@ class PhraseMatcher:
         """Gives the longest matches from left to right, and the position up to which later text cannot change them."""
         found = list(atoms(text, start, end, humps=humps)) if self else []
         matches: list[Match] = []
+        self._sort()
         for index, atom in enumerate(found):
+            if not index % 1000:
+                checkpoint()
             if matches and atom.start < matches[-1].end:
                 continue
-            match, may_grow = self._longest(text, found, index)
+            match, may_grow = self._longest(text, atom.start, map(found.__getitem__, range(index, len(found))))
             if more_to_come and may_grow and end - found[-1].end <= _WIDEST_GAP:
                 return matches, atom.start
             if match:
                 matches.append(match)
         return matches, end
 
-    def _longest(self, text: str, found: list[Atom], first: int) -> tuple[Match | None, bool]:
-        key, best, start = "", None, found[first].start
-        for index in range(first, len(found)):
-            atom = found[index]
-            if index > first and atom.start - found[index - 1].end > _WIDEST_GAP:
+    def scan_at(self, text: str, starts: Iterable[int], end: int) -> list[Match]:
+        """Gives what `scan` would with `humps`, if no match begins but at these words."""
+        matches: list[Match] = []
+        self._sort()
+        for start in starts:
+            if not matches or start >= matches[-1].end:
+                match, _ = self._longest(text, start, atoms(text, start, end, humps=True))
+                matches += [match] if match else []
+        return matches
+
+    def _sort(self) -> None:
+        fresh = list(islice(reversed(self._keys), len(self._keys) - len(self._sorted)))
+        if len(fresh) > _FEW_KEYS:
+            self._sorted = sorted(self._sorted + fresh)
+        else:
+            for key in fresh:
+                insort(self._sorted, key)
+
+    def _longest(self, text: str, start: int, following: Iterable[Atom]) -> tuple[Match | None, bool]:
+        key, best, end = "", None, start
+        for atom in following:
+            if atom.start - end > _WIDEST_GAP:
                 return best, False
-            key += atom.folded
-            match = self._match(text, start, atom.end, key)
-            if not match and len(atom.folded) > 3 and text[atom.end - 1] == "s":
-                match = self._match(text, start, atom.end - 1, key[:-1])
+            key, end = key + atom.folded, atom.end
+            match = self._match(text, start, end, key)
+            if not match and len(atom.folded) > 3 and text[end - 1] == "s":
+                match = self._match(text, start, end - 1, key[:-1])
             best = match or best
-            after = bisect_right(self._keys, key)
-            if after == len(self._keys) or not self._keys[after].startswith(key):
+            after = bisect_right(self._sorted, key)
+            if after == len(self._sorted) or not self._sorted[after].startswith(key) or len(key) >= LONGEST_KEY:
                 return best, False
         return best, True
 
     def _match(self, text: str, start: int, end: int, key: str) -> Match | None:
-        entry = self.get(text[start:end]) if key in self._joined else None
+        entry = self.get(text[start:end]) if key in self._keys else None
         if not entry or (entry.only and not entry.only(text, start, end)):
             return None
         is_short_number = key.isdecimal() and len(key) < 4

@@ -1,0 +1,131 @@
+"""The values that a scope has hidden, with their stand-ins, as one request reads and adds to them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import date
+from typing import Any
+
+from user_node.pacing import paced
+from user_node.standin.core.draft import Draft, State
+from user_node.standin.core.generator import marks_of
+from user_node.standin.core.parts import pairs_in
+from user_node.standin.core.pseudonymizer import Detector, Elsewhere, Pseudonymizer
+from user_node.standin.core.watchlist import Watched
+from user_node.standin.kinds import DATES, Kind
+from user_node.standin.scope.vault import Scope, batches
+from user_node.standin.text.matcher import Entry
+from user_node.standin.text.spelling import joined
+
+_SIGNS = re.compile(r"[\W_]+")
+_CHARACTERS_A_ROW = 10  # Searching so many takes about as long as reading a row.
+
+
+class Values(Elsewhere):
+    def __init__(self, scope: Scope, detector: Detector, searched: Mapping[Draft, int]) -> None:
+        """`searched` has the drafts that hold none of the values which the scope had at some count."""
+        self._scope, self._detector, self._searched = scope, detector, searched
+        self.count = scope.shared.count
+
+    def recall(self, pseudonymizer: Pseudonymizer) -> None:
+        """Only values that occur in the request, or that were added while the node has run, can be read."""
+        # A request that comes while the detectors read this one must already hide what this one marks.
+        self.add(pseudonymizer.watchlist.lasting)
+        unsettled = [draft for draft in pseudonymizer.drafts if draft.state >= State.SEEN]
+        if known := [draft for draft in unsettled if draft in self._searched]:
+            news = self._news(pseudonymizer, min(self._searched[draft] for draft in known))
+            if news is not None and _CHARACTERS_A_ROW * len(news) < sum(len(draft.text) for draft in known):
+                self._watch(pseudonymizer, self._scope.get("values", news))
+                unsettled = [draft for draft in unsettled if draft not in self._searched]
+        texts = {text for draft in unsettled for text in (draft.text, draft.message.text)}
+        # A value without a letter or a digit is kept under its own characters.
+        signs = {run for text in texts for run in _SIGNS.findall(text)}
+        self._watch(pseudonymizer, self._scope.search("values", {*map(joined, texts), *signs}))
+
+    def catch_up(self, pseudonymizer: Pseudonymizer) -> None:
+        if self._scope.shared.count > self.count:
+            self._watch(pseudonymizer, self._scope.get("values", self._news(pseudonymizer, self.count) or ()))
+
+    def has_marked(self, value: str) -> bool:
+        rows = self._scope.get("values", [_key(value)]).values()
+        return any(marked for row in rows for *_, marked in row["watched"])
+
+    def has_stand_in(self, day: date) -> bool:
+        return self.are_taken([joined(day.isoformat())])
+
+    def are_taken(self, marks: list[str]) -> bool:
+        return bool(self._scope.get("taken", marks))
+
+    def keep(self, pseudonymizer: Pseudonymizer, drafts: Iterable[Draft]) -> None:
+        """Adds what the request has drawn, and the values of these drafts, which would otherwise expire."""
+        watched, pairs, marks = (
+            dict(pseudonymizer.watchlist.lasting),
+            dict(pseudonymizer.substitutes.lasting),
+            set[str](),
+        )
+        for draft in drafts:
+            earlier = pseudonymizer.earlier(draft)
+            for item, marked in (*earlier.marked.lasting.items(), *earlier.detected.lasting.items()):
+                watched[item] = marked or watched.get(item, False)
+            pairs |= earlier.substitutes(pseudonymizer.calendar).lasting
+            marks |= _marks(draft, pseudonymizer.calendar.day_first)
+        for batch in batches(marks):
+            with self._scope.transaction():
+                self._scope.put("taken", dict.fromkeys(batch, 1))
+        self.add(watched, pairs)
+
+    def add(self, watched: Mapping[Watched, bool], pairs: Iterable[Entry] = ()) -> None:
+        """Each of the `watched` says whether it comes from a marked value."""
+        added: dict[str, dict[str, list[Any]]] = defaultdict(lambda: {"watched": [], "pairs": []})
+        for item in paced(list(watched)):
+            added[_key(item.text)]["watched"].append([*item, watched[item]])
+        for entry in paced(list(pairs)):
+            added[_key(entry.source)]["pairs"].append([entry.source, entry.kind, entry.target])
+        added.pop("", None)
+        for keys in batches(added):
+            with self._scope.transaction():
+                old, rows, news = self._scope.get("values", keys), {}, list[Watched]()
+                for key in keys:
+                    row = old.get(key, {"watched": [], "pairs": []})
+                    new = {
+                        part: [each for each in items if each not in row[part]] for part, items in added[key].items()
+                    }
+                    rows[key] = {part: row[part] + new[part] for part in row}
+                    news += [Watched(*each[:3]) for each in new["watched"]]
+                self._scope.put("values", rows, searchable=True)
+            self._scope.shared.announce(news)
+
+    def _news(self, pseudonymizer: Pseudonymizer, count: int) -> set[str] | None:
+        """Gives the keys of the values that were added since this count, but for those that the request has itself."""
+        if (added := self._scope.shared.added_since(count)) is None:
+            return None
+        news = set(added).difference(pseudonymizer.watchlist.lasting)
+        # A reply's values come without their stand-ins.
+        sent = (draft for draft in pseudonymizer.drafts if State.REPLY < draft.state < State.NEW)
+        for earlier in map(pseudonymizer.earlier, sent):
+            news.difference_update(earlier.marked.lasting, earlier.detected.lasting)
+        return {_key(item.text) for item in news}
+
+    def _watch(self, pseudonymizer: Pseudonymizer, rows: Mapping[str, Any]) -> None:
+        watched = [each for row in rows.values() for each in row["watched"]]
+        # The first entry for a value stands, and a marked value is hidden in more places than a detected one.
+        for text, kind, only, marked in paced(sorted(watched, key=lambda each: not each[3])):
+            if marked or not self._detector.is_allowed(text):
+                pseudonymizer.watchlist.watch(Watched(text, Kind(kind), only), marked=marked)
+        for row in paced(list(rows.values())):
+            for real, kind, stand_in in row["pairs"]:
+                pseudonymizer.substitutes.known.add(Entry(real, Kind(kind), stand_in))
+
+
+def _key(value: str) -> str:
+    return joined(value) or value
+
+
+def _marks(draft: Draft, day_first: bool) -> set[str]:
+    marks = set[str]()
+    for choice in paced(draft.choices() if draft.state != State.REPLY else ()):
+        marks |= marks_of(choice.stand_in)
+        # Among a date's spellings is the one by which a reply's dates are looked up.
+        pairs = pairs_in(choice.stand_in, choice.stand_in, choice.kind, day_first) if choice.kind in DATES else ()
+        marks |= {joined(pair.target) for pair in pairs if pair.target[4:5] == "-" and pair.kind != Kind.NUMBER}
+    return marks
