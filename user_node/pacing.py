@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 class _Job:
     progress: Progress
     started: float = field(default_factory=time.monotonic)
-    reported: float = 0
+    reported: dict[str, float] = field(default_factory=dict)  # when each task last was
     paused: float = 0
     ended: threading.Event = field(default_factory=threading.Event)
 
@@ -51,8 +51,10 @@ def checkpoint(task: str = "", done: int = 0, total: int = 0) -> None:
     if not (own := _current.get()):
         return
     now = time.monotonic()
-    if now - own.reported > _BETWEEN_REPORTS or (task and done == total):
-        own.reported = now
+    if now - own.reported.get(task, own.started) > _BETWEEN_REPORTS or (
+        0 < done == total and task and task in own.reported
+    ):
+        own.reported[task] = now
         own.progress(task, done, total)
     if len(_running) > 1 and now - own.started > _HEAD_START and own.paused < _MOST_PAUSED * (now - own.started):
         for other in tuple(_running):

@@ -24,12 +24,12 @@ from orchestration.home import DEFAULT_HOME, Home
 from orchestration.nodes import processes
 from orchestration.nodes.options import NodeOptions, Pad, assignments
 from orchestration.scripts.play import converse, new_run, play
+from orchestration.scripts.preview import preview_of
 from orchestration.scripts.script import read_script
 from orchestration.scripts.session import Session
-from orchestration.terminal import harmless, note
-from user_node.messages.marks import parse_marks
-from user_node.rng import conversation_rng
-from user_node.settings import DEFAULT_SCHEME, ConversationSettings
+from orchestration.terminal import harmless, note, progress_bars
+from user_node.messages.marks import MOST_CHARACTERS, parse_marks
+from user_node.settings import ConversationSettings
 from user_node.standin.policy import Policy
 
 
@@ -93,14 +93,10 @@ def preview(
 ) -> None:
     """Print the text that the provider would get. Nothing is sent."""
     if text is None:
-        text = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig").read().removesuffix("\n")
-    message, chosen = parse_marks(text), Policy.load(policy or "default")
-
-    from user_node.schemes import find_scheme
-
-    rng = conversation_rng(Home(home).user.folder, seed, 0)
-    found = find_scheme(scheme or DEFAULT_SCHEME, plugins or []).at(assignments("--set", assigned))
-    outgoing = found.start_text_step(chosen, rng).hide(message)
+        text = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig").read(MOST_CHARACTERS + 2).removesuffix("\n")
+    settings = ConversationSettings(**_given(policy, assigned, scheme=scheme, seed=seed))
+    with progress_bars() as progress:
+        outgoing = preview_of(text, settings, Home(home), plugins or [], progress)
     print(harmless(outgoing.text) if sys.stdout.isatty() else outgoing.text)
     for warning in outgoing.warnings:
         note(f"warning: {warning}", "yellow")

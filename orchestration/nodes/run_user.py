@@ -1,5 +1,7 @@
 """This runs the user node in the current process, until it is told to stop."""
 
+import gc
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +24,8 @@ from user_node.service.chat import ChatService
 from user_node.settings import DEFAULT_SCHEME, is_sealed, settings_of
 from user_node.standin.policy import Policy
 
+_TURN_SECONDS = 0.001  # A thread waits so long for a busy one after each call that blocks.
+
 
 class _Backing(NamedTuple):
     """A provider or an upstream answers this node's conversations, through these."""
@@ -36,6 +40,7 @@ class _Backing(NamedTuple):
 def run_user(home: Home, provider: str | None, options: NodeOptions, port: int, launch: Launch) -> None:
     """With no `provider` and no upstream, this home's provider is used, once that has started."""
     from user_node.endpoint.serving import bind, serving
+    from user_node.standin.warm_up import warm_up
 
     folder, upstream = home.user.folder, options.user.upstream
     policy, marks, record = Policy.load(options.user.policy or "default"), bool(options.user.marks), _records(options)
@@ -55,10 +60,15 @@ def run_user(home: Home, provider: str | None, options: NodeOptions, port: int, 
         authority = Authority(folder / "service")
         authority.enrol(folder / "service", "owner")
         server, port = listen("127.0.0.1", port, authority.server())
+        # A command that starts a node for its own conversations may need no detector.
+        if upstream or (launch is not Launch.TIED and DEFAULT_SCHEME in scheme):
+            warm_up(policy)
         with (
             _upstream(home, upstream, options) if upstream else _split(home, provider, options, launch) as backing,
             serving(listener, backing.sessions, settings, endpoint_token(folder)) as base_url,
         ):
+            gc.freeze()  # A full collection would go through every word list, and hold up a request for that long.
+            sys.setswitchinterval(_TURN_SECONDS)
             add_UserServicer_to_server(backing.service, server)
             server.start()
             try:

@@ -50,6 +50,13 @@ class Session:
             for reply in self._stub.Prepare(wire.StatusRequest()):
                 progress(reply.task, reply.done, reply.total)
 
+    def preview(self, message: str, settings: ConversationSettings, progress: Progress) -> wire.PreviewReply:
+        with calling(PEER):
+            for reply in self._stub.Preview(wire.PreviewRequest(settings=settings.model_dump_json(), message=message)):
+                if reply.progress.task:
+                    progress(reply.progress.task, reply.progress.done, reply.progress.total)
+        return reply
+
     def chat(self, settings: ConversationSettings) -> "Chat":
         return Chat(self._stub, settings)
 

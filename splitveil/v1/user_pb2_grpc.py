@@ -59,6 +59,11 @@ class UserStub:
                 request_serializer=splitveil_dot_v1_dot_user__pb2.ChatRequest.SerializeToString,
                 response_deserializer=splitveil_dot_v1_dot_user__pb2.ChatReply.FromString,
                 _registered_method=True)
+        self.Preview = channel.unary_stream(
+                '/splitveil.v1.User/Preview',
+                request_serializer=splitveil_dot_v1_dot_user__pb2.PreviewRequest.SerializeToString,
+                response_deserializer=splitveil_dot_v1_dot_user__pb2.PreviewReply.FromString,
+                _registered_method=True)
 
 
 class UserServicer:
@@ -98,6 +103,13 @@ class UserServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Preview(self, request, context):
+        """Hides one message as standin would, with the detectors that this node has loaded. Nothing is sent or kept.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_UserServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -125,6 +137,11 @@ def add_UserServicer_to_server(servicer, server):
                     servicer.Chat,
                     request_deserializer=splitveil_dot_v1_dot_user__pb2.ChatRequest.FromString,
                     response_serializer=splitveil_dot_v1_dot_user__pb2.ChatReply.SerializeToString,
+            ),
+            'Preview': grpc.unary_stream_rpc_method_handler(
+                    servicer.Preview,
+                    request_deserializer=splitveil_dot_v1_dot_user__pb2.PreviewRequest.FromString,
+                    response_serializer=splitveil_dot_v1_dot_user__pb2.PreviewReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -262,6 +279,33 @@ class User:
             '/splitveil.v1.User/Chat',
             splitveil_dot_v1_dot_user__pb2.ChatRequest.SerializeToString,
             splitveil_dot_v1_dot_user__pb2.ChatReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Preview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitveil.v1.User/Preview',
+            splitveil_dot_v1_dot_user__pb2.PreviewRequest.SerializeToString,
+            splitveil_dot_v1_dot_user__pb2.PreviewReply.FromString,
             options,
             channel_credentials,
             insecure,

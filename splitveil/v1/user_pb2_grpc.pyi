@@ -40,6 +40,8 @@ class UserStub:
     """Has the provider and the dealer get ready for `sealed`, or refuse it. It reports progress as Train does."""
     Chat: _grpc.StreamStreamMultiCallable[_user_pb2.ChatRequest, _user_pb2.ChatReply]
     """Holds one conversation, which is an opening and then turns. Each turn's replies end with `done` or `refused`."""
+    Preview: _grpc.UnaryStreamMultiCallable[_user_pb2.PreviewRequest, _user_pb2.PreviewReply]
+    """Hides one message as standin would, with the detectors that this node has loaded. Nothing is sent or kept."""
 
 @_typing.type_check_only
 class UserAsyncStub(UserStub):
@@ -53,6 +55,8 @@ class UserAsyncStub(UserStub):
     """Has the provider and the dealer get ready for `sealed`, or refuse it. It reports progress as Train does."""
     Chat: _aio.StreamStreamMultiCallable[_user_pb2.ChatRequest, _user_pb2.ChatReply]  # type: ignore[assignment]
     """Holds one conversation, which is an opening and then turns. Each turn's replies end with `done` or `refused`."""
+    Preview: _aio.UnaryStreamMultiCallable[_user_pb2.PreviewRequest, _user_pb2.PreviewReply]  # type: ignore[assignment]
+    """Hides one message as standin would, with the detectors that this node has loaded. Nothing is sent or kept."""
 
 class UserServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -93,5 +97,13 @@ class UserServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_user_pb2.ChatReply], _abc.AsyncIterator[_user_pb2.ChatReply]]:
         """Holds one conversation, which is an opening and then turns. Each turn's replies end with `done` or `refused`."""
+
+    @_abc_1.abstractmethod
+    def Preview(
+        self,
+        request: _user_pb2.PreviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_user_pb2.PreviewReply], _abc.AsyncIterator[_user_pb2.PreviewReply]]:
+        """Hides one message as standin would, with the detectors that this node has loaded. Nothing is sent or kept."""
 
 def add_UserServicer_to_server(servicer: UserServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

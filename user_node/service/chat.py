@@ -14,7 +14,10 @@ from splitveil.v1 import user_pb2_grpc
 from splitveil.wire.transport import status_of
 from user_node.backend import with_refusal
 from user_node.conversation import Conversation, SessionFactory
+from user_node.messages.marks import parse_marks
+from user_node.pacing import job
 from user_node.settings import settings_of
+from user_node.standin.step import preview
 
 Send = Callable[[wire.ChatReply | None], None]
 
@@ -25,16 +28,25 @@ class ChatService(user_pb2_grpc.UserServicer):
 
     @sends_by_callback
     def Chat(self, requests: Iterator[wire.ChatRequest], context: grpc.ServicerContext, send: Send) -> None:  # type: ignore[override]
-        def progress(task: str, done: int, total: int) -> None:
-            if not context.is_active():
-                raise Fault("the caller left")
-            send(wire.ChatReply(progress=wire.TrainReply(task=task, done=done, total=total)))
-
+        progress = _reporting(context, lambda report: send(wire.ChatReply(progress=report)))
         with closing(self._replies(requests, context, progress)) as replies:
             for reply in replies:
                 send(reply)
                 if not context.is_active():
                     return
+        send(None)
+
+    @sends_by_callback
+    def Preview(  # type: ignore[override]
+        self,
+        request: wire.PreviewRequest,
+        context: grpc.ServicerContext,
+        send: Callable[[wire.PreviewReply | None], None],
+    ) -> None:
+        with reported(context), job(_reporting(context, lambda report: send(wire.PreviewReply(progress=report)))):
+            settings = settings_of(json.loads(request.settings))
+            outgoing = preview(parse_marks(request.message), settings.policy, self._sessions.folder, settings.seed)
+        send(wire.PreviewReply(sent=outgoing.text, warnings=outgoing.warnings))
         send(None)
 
     def _report_to(self, progress: Progress, conversation: Conversation) -> None:
@@ -50,7 +62,8 @@ class ChatService(user_pb2_grpc.UserServicer):
             self._report_to(progress, conversation)
             for request in requests:
                 try:
-                    pieces = conversation.stream(request.turn)
+                    with job(progress):
+                        pieces = conversation.stream(request.turn)
                 except BadInput as error:
                     yield wire.ChatReply(refused=str(error))
                     continue
@@ -63,6 +76,16 @@ class ChatService(user_pb2_grpc.UserServicer):
                 swaps = [wire.ChatReply.Swap(kind=kind, real=real, sent=sent) for kind, real, sent in turn.swaps]
                 done = wire.ChatReply.Done(prompt=turn.prompt, reply=reply, swaps=swaps, warnings=turn.warnings)
                 yield wire.ChatReply(done=done)
+
+
+def _reporting(context: grpc.ServicerContext, send: Callable[[wire.TrainReply], None]) -> Progress:
+    def progress(task: str, done: int, total: int) -> None:
+        if not context.is_active():
+            raise Fault("the caller left")
+        if task:
+            send(wire.TrainReply(task=task, done=done, total=total))
+
+    return progress
 
 
 @contextmanager

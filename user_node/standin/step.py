@@ -1,9 +1,10 @@
 """The text step of one conversation, which keeps its stand-ins in memory."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from user_node.messages.marks import Marked, check_characters
-from user_node.rng import KeyedRandom
+from user_node.rng import KeyedRandom, conversation_rng
 from user_node.standin.core.draft import Draft, State
 from user_node.standin.core.generator import StandInGenerator
 from user_node.standin.core.pseudonymizer import Pseudonymizer
@@ -47,3 +48,8 @@ class StandIns(TextStep):
     def _start(self, drafts: list[Draft]) -> Pseudonymizer:
         turn = sum(draft.state != State.REPLY for draft in drafts)
         return Pseudonymizer(drafts, self._detector, StandInGenerator(self._rng.child(turn)), Calendar(self._offset))
+
+
+def preview(message: Marked, policy: Policy, folder: Path, seed: int | None) -> Outgoing:
+    """With a seed, the stand-ins are those of the first conversation that runs with it in this `user` folder."""
+    return StandIns(policy, conversation_rng(folder, seed, 0).child("text")).hide(message)

@@ -1,0 +1,26 @@
+"""The detectors' models and word lists load on first use, which a node brings forward to its start."""
+
+from contextlib import suppress
+
+from splitveil.errors import SplitveilError
+from user_node.messages.marks import parse_marks
+from user_node.rng import KeyedRandom
+from user_node.standin.policy import Policy
+from user_node.standin.step import StandIns
+
+_SAMPLE = """My sister <secret>Ottoline Quill</secret> works at Harbourline Logistics in Ashby for tobias lindqvist.
+Write to Mr Okonjo at m.okonjo@harbourline.org or 14 Mill Lane, Leeds LS1 4AP, or call +44 20 7946 0958.
+He was admitted on 3 March 2024, paid with 4532 0151 1283 0366, and his password is Otter42marsh.
+Das Paket für Frau Brandt ist leider noch nicht angekommen.
+```python
+def get_user(user_id): return fetch("https://api.harbourline.org/v1/users", token="Xy7k9Qz81mmPw")
+```"""
+
+
+def warm_up(policy: Policy) -> None:
+    """A detector that cannot load is reported by each request, which tries it again."""
+    with suppress(SplitveilError):
+        step = StandIns(policy, KeyedRandom.fresh())
+        sent, restorer = step.hide(parse_marks(_SAMPLE)), step.restorer()
+        restorer.feed(sent.text)
+        restorer.finish()
