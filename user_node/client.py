@@ -23,7 +23,7 @@ from user_node.rng import conversation_rng
 from user_node.scheme import Scheme
 from user_node.schemes import find_scheme
 from user_node.sealed.terms import prepare
-from user_node.settings import ConversationSettings, TrainingSettings, settings_of
+from user_node.settings import ConversationSettings, TrainingSettings, settings_from_python
 from user_node.split.backend import SplitBackend, sampling_for
 from user_node.training.keys import Key, Keyring
 from user_node.training.trainer import train
@@ -133,7 +133,7 @@ class Client:
 
     def conversation(self, **choices: Any) -> Conversation:
         """Takes the fields of `ConversationSettings`. `policy` may also be whatever `--policy` takes."""
-        return self.open(settings_of(choices))
+        return self.open(settings_from_python(choices))
 
     def open(self, settings: ConversationSettings) -> Conversation:
         scheme = self.scheme_at(settings.scheme, settings.settings)

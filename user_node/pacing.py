@@ -4,11 +4,11 @@ Python runs one thread at a time. A short request would otherwise wait for a lon
 """
 
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import TypeVar
 
 from splitveil.progress import Progress, silent
@@ -23,7 +23,7 @@ Item = TypeVar("Item")
 @dataclass(eq=False)
 class _Job:
     progress: Progress
-    started: float = field(default_factory=time.monotonic)
+    started: float
     reported: dict[str, float] = field(default_factory=dict)  # when each task last was
     paused: float = 0
     ended: threading.Event = field(default_factory=threading.Event)
@@ -36,7 +36,7 @@ _running: set[_Job] = set()
 @contextmanager
 def job(progress: Progress = silent) -> Iterator[None]:
     """The checkpoints that this thread passes inside it call `progress`, which may raise to cancel the work."""
-    token = _current.set(own := _Job(progress))
+    token = _current.set(own := _Job(progress, monotonic()))
     _running.add(own)
     try:
         yield
@@ -50,7 +50,7 @@ def checkpoint(task: str = "", done: int = 0, total: int = 0) -> None:
     """It may pause or raise, so call it with no lock held. Without a `task` there is nothing to show."""
     if not (own := _current.get()):
         return
-    now = time.monotonic()
+    now = monotonic()
     if now - own.reported.get(task, own.started) > _BETWEEN_REPORTS or (
         0 < done == total and task and task in own.reported
     ):
@@ -58,9 +58,9 @@ def checkpoint(task: str = "", done: int = 0, total: int = 0) -> None:
         own.progress(task, done, total)
     if len(_running) > 1 and now - own.started > _HEAD_START and own.paused < _MOST_PAUSED * (now - own.started):
         for other in tuple(_running):
-            if (left := other.started + _HEAD_START - time.monotonic()) > 0:
+            if (left := other.started + _HEAD_START - monotonic()) > 0:
                 other.ended.wait(left)
-        own.paused += time.monotonic() - now
+        own.paused += monotonic() - now
 
 
 def paced(items: Sequence[Item], task: str = "") -> Iterator[Item]:

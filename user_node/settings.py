@@ -92,11 +92,18 @@ class ConversationSettings(Choices):
 
 
 def settings_of(choices: Mapping[str, Any]) -> ConversationSettings:
-    loaded = {"policy": Policy.load(policy)} if isinstance(policy := choices.get("policy"), str) else {}
+    loaded = {"policy": Policy.load(str(policy))} if isinstance(policy := choices.get("policy"), str | Path) else {}
     try:
         return ConversationSettings.model_validate({**choices, **loaded})
     except ValidationError as error:
         raise BadInput(explain(error)) from None
+
+
+def settings_from_python(choices: Mapping[str, Any]) -> ConversationSettings:
+    settings = settings_of(choices)
+    if not isinstance(choices.get("policy"), str | Path):
+        settings.policy.check_literals()
+    return settings
 
 
 class TrainingSettings(BaseModel):

@@ -68,6 +68,10 @@ def test_run_plays_a_script_and_preview_shows_its_draw(splitveil, home, script, 
     message = "My card is <secret>4417 9920 31</secret>.\n"
     preview = splitveil("preview", "--home", home, "--seed", 3, "--policy", "marked", stdin=message).stdout
     assert preview == lines[0]["sent_prompt"] + "\n"
+    arguments = "preview", "--home", home, "--seed", 3, "--policy", "marked"
+    imports = splitveil(*arguments, stdin=message, PYTHONPROFILEIMPORTTIME="1").stderr
+    assert "typer" in imports and "torch" not in imports and "wordfreq" not in imports  # The node did the work.
+    assert "1,000,000 characters" in splitveil(*arguments, stdin="word " * 1_000_000, status=2).stderr
     splitveil("log", "export", "--to", tmp_path / "export", "--home", home)
     assert "Gradient" in (tmp_path / "export" / "records.jsonl").read_text()
     assert not [path for path in home.rglob("*") if path.stat().st_mode & 0o077]

@@ -40,6 +40,18 @@ class Policy(BaseModel):
             raise ValueError("`base: marked` runs no detector, so it would not run this `model`")
         return self
 
+    def check_literals(self) -> None:
+        """Python's strings invite the slips that a policy file is checked for."""
+        for name in _LISTS:
+            escapes = r"[\0\a\x08\v\f]" if name == "patterns" else r"[\0\a\x08-\r]"
+            for number, item in enumerate(getattr(self, name)):
+                if re.search(escapes, item):
+                    raise BadInput(
+                        f"policy.{name}.{number}: a backslash began an escape; use a raw string, as in r'\\b'"
+                    )
+                if not item.strip():
+                    raise BadInput(f"policy.{name}.{number}: an item is empty")
+
     @classmethod
     def load(cls, name_or_path: str) -> "Policy":
         if name_or_path in ("default", "strict", "marked"):

@@ -10,7 +10,7 @@ from user_node.conversation import Conversation
 from user_node.records.transcript import Transcript
 from user_node.records.upstream import UpstreamRecord
 from user_node.rng import KeyedRandom, conversation_rng
-from user_node.settings import ConversationSettings, settings_of
+from user_node.settings import ConversationSettings, settings_from_python
 from user_node.standin.step import StandIns
 from user_node.upstream.backend import UpstreamBackend
 from user_node.upstream.server import Server
@@ -51,7 +51,7 @@ class Upstream:
 
     def conversation(self, **choices: Any) -> Conversation:
         """Takes the fields of `ConversationSettings`. `policy` may also be whatever `--policy` takes."""
-        return self.open(settings_of(choices))
+        return self.open(settings_from_python(choices))
 
     def open(self, settings: ConversationSettings) -> Conversation:
         check_scheme(settings.scheme, settings.settings)

@@ -10,7 +10,7 @@ from datetime import date, timedelta
 import openai
 import pytest
 from paths import SAMPLES
-from scripted_upstream import events, scripted_upstream
+from scripted_upstream import events
 
 import splitveil_client
 from splitveil.errors import BadInput
@@ -19,14 +19,7 @@ from user_node.settings import ConversationSettings
 from user_node.standin.scope.vault import Vault
 
 TOKEN = "a-token-for-these-tests"
-SAMPLE = SAMPLES / "vault-1"
 INTRODUCTION = "I am <secret>Ottoline Quill</secret>, card <secret>4417 9920 3158</secret>."
-
-
-@pytest.fixture
-def server():
-    with scripted_upstream() as server:
-        yield server
 
 
 class Application:
@@ -237,16 +230,18 @@ def test_a_phrase_that_the_policy_allows_later_is_let_through_unless_it_was_mark
         assert app.sends("Tobias or Ottoline").startswith("Tobias or") and "Ottoline" not in app.sent[0]
 
 
-def test_the_stored_sample_still_opens_and_a_newer_format_is_refused(node, tmp_path):
-    shutil.copytree(SAMPLE, tmp_path / "user")
+@pytest.mark.parametrize("sample", [SAMPLES / "vault-1", SAMPLES / "vault-2"])
+def test_a_stored_sample_still_opens_and_a_newer_format_is_refused(node, tmp_path, sample):
+    shutil.copytree(sample, tmp_path / "user")
     with closing(sqlite3.connect(tmp_path / "user" / "vault.sqlite")) as database:
         with database:
             database.execute("UPDATE rows SET used = 1000000")
         with node() as app:
-            assert app.sends(INTRODUCTION) == (SAMPLE / "sent.txt").read_text().strip()
-            assert app.sends("Quill") in (SAMPLE / "sent.txt").read_text()
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(BadInput, match=r"vault\.sqlite has format 2"):
+            assert app.sends(INTRODUCTION) == (sample / "sent.txt").read_text().strip()
+            assert app.sends("Quill") in (sample / "sent.txt").read_text()
+            assert app.sends("99203158") in (sample / "sent.txt").read_text().replace(" ", "")
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(BadInput, match=r"vault\.sqlite has format 3"):
         Vault(tmp_path / "user")
 
 

@@ -11,7 +11,6 @@ from itertools import count
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scripted_upstream import scripted_upstream
 
 import splitveil_client
 from orchestration.audit.run import run_audit
@@ -37,18 +36,6 @@ def home(tmp_path):
 @pytest.fixture
 def record(home):
     return UpstreamRecord(home.upstream_record)
-
-
-@pytest.fixture
-def server():
-    with scripted_upstream() as server:
-        yield server
-
-
-@pytest.fixture
-def upstream(server, home):
-    with splitveil_client.upstream(server.url, home=home.path) as upstream:
-        yield upstream
 
 
 def request(conversation, *messages, **fields):

@@ -127,3 +127,10 @@ def test_deny_and_patterns_work_without_detectors_and_beat_allow() -> None:
 def test_the_text_step_imports_no_model_library() -> None:
     code = "import sys, user_node.standin.step; print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("policy", [{"patterns": ["\bEMP-\\d+"]}, {"patterns": [" "]}, Policy(deny=("C:\new",))])
+def test_a_policy_from_python_is_checked_like_a_file(upstream, policy) -> None:
+    with pytest.raises(BadInput, match=r"backslash|empty"):
+        upstream.conversation(policy=policy)
+    assert upstream.conversation(policy={"patterns": [r"\bEMP-\d+"]}).settings.policy.patterns == (r"\bEMP-\d+",)

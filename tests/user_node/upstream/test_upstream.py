@@ -12,7 +12,7 @@ from pathlib import Path
 import openai
 import pytest
 from paths import SAMPLES
-from scripted_upstream import events, scripted_upstream
+from scripted_upstream import events
 
 import splitveil_client
 from orchestration.audit.result import AuditResult
@@ -27,18 +27,6 @@ from user_node.settings import ConversationSettings
 SAMPLE = SAMPLES / "upstream-1.jsonl"
 TOKEN, KEY = "a-token-for-these-tests", "the-upstream-key"
 CARD = "My card is <secret>4417 9920 3158</secret>, thanks."
-
-
-@pytest.fixture
-def server():
-    with scripted_upstream() as server:
-        yield server
-
-
-@pytest.fixture
-def upstream(server, tmp_path):
-    with splitveil_client.upstream(server.url, api_key=KEY, home=tmp_path) as upstream:
-        yield upstream
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import openai
 import pytest
-from scripted_upstream import events, scripted_upstream
+from scripted_upstream import events
 
 import splitveil_client
 from splitveil_client import BadInput, Fault
@@ -20,18 +20,6 @@ TOKEN, CARD = "a-token-for-these-tests", "My card is <secret>4417 9920 3158</sec
 STREAM, JSON = "text/event-stream", "application/json"
 BEGUN, DONE = events("Half a reply ", finish=None)[2], "data: [DONE]\n\n"
 BEHIND_A_PROXY = "http://upstream.invalid/v1"  # Only the test's own proxy is ever given this name.
-
-
-@pytest.fixture
-def server():
-    with scripted_upstream() as server:
-        yield server
-
-
-@pytest.fixture
-def upstream(server, tmp_path):
-    with splitveil_client.upstream(server.url, home=tmp_path) as upstream:
-        yield upstream
 
 
 @pytest.fixture

@@ -89,13 +89,13 @@ class _Swaps:
 
     def _add_pairs(self, real: str, stand_in: str, kind: Kind, day_first: bool) -> None:
         for number, pair in enumerate(pairs_in(real, stand_in, kind, day_first)):
-            entry, key = Entry(pair.target, pair.kind, pair.source, pair.only), joined(pair.target)
+            entry, key = pair._replace(source=pair.target, target=pair.source), joined(pair.target)
             # An initial or a house number would match by chance, unless it was hidden by itself.
             if len(key) < (4 if key.isdecimal() else 2):
                 if number:
                     continue
                 self.short[entry.source] = kind == Kind.NUMBER or self.short.get(entry.source, False)
-            if (other := self.matcher.exact(entry.source)) and other != entry:
+            if (other := self.matcher.exact(entry.source)) and other != entry and not entry.in_runs:
                 self.clashes.append((other, entry._replace(kind=kind)))
             self.matcher.add(entry)
         for entry in readings(real, stand_in):
@@ -146,7 +146,7 @@ class Originals:
         """Gives the real value in the encoding of the match's place. None says that it may be no stand-in there."""
         written, encoding = reply.text[match.start : match.end], reply.encoding(match)
         best, is_quoted = self._likeliest(written, _before(reply.text, match.start))
-        if not is_quoted and (joined(written) in self.ambiguous or self.needs_context(written)):
+        if not is_quoted and (self._has_two_meanings(match.entry, joined(written)) or self.needs_context(written)):
             return None
         # What a reply is given comes back in the history, where it would show how a marked address is made up.
         address = match.entry.only and self._addresses.get(match.entry.source)
@@ -165,6 +165,10 @@ class Originals:
 
     def needs_context(self, written: str) -> bool:
         return not self._short.get(written, True)
+
+    def _has_two_meanings(self, entry: Entry, key: str) -> bool:
+        others = self._matcher.runs(key) if entry.kind == Kind.NUMBER else ()
+        return key in self.ambiguous or any(each.target != joined(entry.target) for each in others)
 
     def _likeliest(self, written: str, before: str) -> tuple[_Occurrence | None, bool]:
         """Where one stand-in was sent for several spellings, the words before it show which of them is being quoted."""

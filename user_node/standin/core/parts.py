@@ -12,7 +12,7 @@ from wordfreq import zipf_frequency
 from user_node.standin.core.shape import pieces
 from user_node.standin.kinds import DATES, WORDED, Kind
 from user_node.standin.text.dates import as_date, common_spellings
-from user_node.standin.text.matcher import Entry
+from user_node.standin.text.matcher import SHORTEST_RUN, Entry
 from user_node.standin.text.spelling import HAN, atoms, core, fold, joined
 from user_node.standin.text.wordlists import KEPT_WORDS, is_particle
 
@@ -30,7 +30,9 @@ def pairs_in(real: str, stand_in: str, kind: Kind, day_first: bool) -> Iterator[
     real, stand_in = real[inner.start : len(real) - len(stand_in) + inner.stop], stand_in[inner]
     yield Entry(real, kind, stand_in)
     if kind == Kind.NUMBER and len(joined(real)) == len(joined(stand_in)):
-        yield from (Entry(joined(real)[part], kind, joined(stand_in)[part]) for part in number_parts(real))
+        digits, sent = joined(real), joined(stand_in)
+        yield from (Entry(digits[part], kind, sent[part]) for part in number_parts(real))
+        yield from [Entry(digits, kind, sent, in_runs=True)] * has_runs(digits)
     elif kind in DATES:
         yield from _spellings(real, stand_in, kind, day_first)
     elif kind == Kind.CODE:
@@ -42,9 +44,7 @@ def pairs_in(real: str, stand_in: str, kind: Kind, day_first: bool) -> Iterator[
 
 
 def number_parts(number: str) -> Iterator[slice]:
-    """Gives where a number's parts lie among its digits: the last four, groups of four or more, any six or
-    more in a row.
-    """
+    """Gives where a number's parts lie among its digits: the last four, and groups of four or more."""
     count, position = len(joined(number)), 0
     if count > 4:
         yield slice(count - 4, count)
@@ -52,8 +52,11 @@ def number_parts(number: str) -> Iterator[slice]:
         if 4 <= len(group.folded) < count:
             yield slice(position, position + len(group.folded))
         position += len(group.folded)
-    if count <= 20:
-        yield from (slice(start, end) for start in range(count) for end in range(start + 6, count + 1))
+
+
+def has_runs(digits: str) -> bool:
+    """Says whether any six or more of a number's digits in a row are a part of it too."""
+    return SHORTEST_RUN <= len(digits) <= 20
 
 
 def short_forms(name: str) -> list[str]:

@@ -8,7 +8,7 @@ from wordfreq import zipf_frequency
 
 from user_node.messages.spans import Span
 from user_node.standin.core.index import Stretches, WordIndex
-from user_node.standin.core.parts import is_short_form, number_parts, short_forms
+from user_node.standin.core.parts import has_runs, is_short_form, number_parts, short_forms
 from user_node.standin.core.shape import kind_of, pieces
 from user_node.standin.kinds import DATES, OPAQUE, WORDED, Found, Kind
 from user_node.standin.text.date_cues import is_public_by_its_words
@@ -31,9 +31,11 @@ _HAS_YEAR = re.compile(r"\d{4}|[/-]\w+[/-]")
 _YEAR_FOLLOWS = re.compile(r"\.?,? ?[12]\d{3}(?!\d)")
 
 # The vault stores these names.
+RUNS = "runs"
 CONDITIONS: dict[str, Condition] = {
     "capitalised": lambda text, start, end: not text[start].islower(),
     "no quantity": lambda text, start, end: not is_quantity(text, start, end),
+    RUNS: lambda text, start, end: not is_quantity(text, start, end),
     "short form": is_short_form,
     "no other year": lambda text, start, end: not _YEAR_FOLLOWS.match(text, end),
     "personal date": lambda text, start, end: (
@@ -71,7 +73,7 @@ class Watchlist:
         if item.only == "literal":
             self._watch_literal(item.text, item.kind)
         else:
-            self._matcher.add(Entry(item.text, item.kind, only=CONDITIONS.get(item.only)))
+            self._matcher.add(Entry(item.text, item.kind, only=CONDITIONS.get(item.only), in_runs=item.only == RUNS))
 
     def add_marked(self, value: str, kind: Kind) -> None:
         """A word of a passage or an e-mail address that is frequent anyway counts only with a capital."""
@@ -164,6 +166,7 @@ def _watched(value: str, kind: Kind, needs_capital: WordTest, is_ignored: WordTe
     inner, key = value[core(value)], joined(value)
     if kind == Kind.NUMBER:
         parts = [Watched(key[part], kind, "no quantity") for part in number_parts(inner)]
+        parts += [Watched(key, kind, RUNS)] * has_runs(key)
         return [Watched(inner, kind), *parts, *[Watched(key, kind, "literal")] * (len(key) >= 7)]
     if kind in DATES:
         return _watched_date(inner, kind)

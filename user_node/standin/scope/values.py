@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from typing import Any
 
@@ -11,13 +11,15 @@ from user_node.standin.core.draft import Draft, State
 from user_node.standin.core.generator import marks_of
 from user_node.standin.core.parts import pairs_in
 from user_node.standin.core.pseudonymizer import Detector, Elsewhere, Pseudonymizer
-from user_node.standin.core.watchlist import Watched
+from user_node.standin.core.watchlist import RUNS, Watched
 from user_node.standin.kinds import DATES, Kind
 from user_node.standin.scope.vault import Scope, batches
-from user_node.standin.text.matcher import Entry
+from user_node.standin.text.matcher import Entry, shortest_runs
 from user_node.standin.text.spelling import joined
 
 _SIGNS = re.compile(r"[\W_]+")
+# A number is kept under each of its shortest runs too. Many cards begin alike, and such a row must not grow with them.
+_MOST_IN_A_ROW = 8
 _CHARACTERS_A_ROW = 10  # Searching so many takes about as long as reading a row.
 
 
@@ -76,24 +78,35 @@ class Values(Elsewhere):
 
     def add(self, watched: Mapping[Watched, bool], pairs: Iterable[Entry] = ()) -> None:
         """Each of the `watched` says whether it comes from a marked value."""
-        added: dict[str, dict[str, list[Any]]] = defaultdict(lambda: {"watched": [], "pairs": []})
-        for item in paced(list(watched)):
-            added[_key(item.text)]["watched"].append([*item, watched[item]])
-        for entry in paced(list(pairs)):
-            added[_key(entry.source)]["pairs"].append([entry.source, entry.kind, entry.target])
-        added.pop("", None)
+        added = defaultdict[str, list[Watched | Entry]](list)
+        for item in paced([*watched, *pairs]):
+            for key in {_key(item[0]), *(shortest_runs(item[0]) if _is_in_runs(item) else ())} - {""}:
+                added[key].append(item)
+        crowded_out: list[tuple[str, Any]] = []
         for keys in batches(added):
             with self._scope.transaction():
                 old, rows, news = self._scope.get("values", keys), {}, list[Watched]()
                 for key in keys:
-                    row = old.get(key, {"watched": [], "pairs": []})
-                    new = {
-                        part: [each for each in items if each not in row[part]] for part, items in added[key].items()
+                    rows[key] = row = {
+                        part: list(old[key][part] if key in old else ()) for part in ("watched", "pairs")
                     }
-                    rows[key] = {part: row[part] + new[part] for part in row}
-                    news += [Watched(*each[:3]) for each in new["watched"]]
+                    for item in added[key]:
+                        part, stored = _stored(item, watched)
+                        # Only the first pair for a value counts.
+                        if stored in row[part] or (part == "pairs" and _has_source(row[part], stored)):
+                            continue
+                        if _is_in_runs(item) and key != item[0] and len(row[part]) >= _MOST_IN_A_ROW:
+                            crowded_out.append((key, item))
+                        else:
+                            row[part].append(stored)
+                            news += [item] if isinstance(item, Watched) else []
                 self._scope.put("values", rows, searchable=True)
             self._scope.shared.announce(news)
+        if crowded_out:
+            runs = [(run, item) for key, item in paced(crowded_out) for run in _runs_from(key, item)]
+            runs.sort(key=lambda each: watched.get(each[1], False))  # The last counts, which is a marked one if any is.
+            more = {run: watched[item] for run, item in runs if isinstance(run, Watched)}
+            self.add(more, [run for run, _ in runs if isinstance(run, Entry)])
 
     def _news(self, pseudonymizer: Pseudonymizer, count: int) -> set[str] | None:
         """Gives the keys of the values that were added since this count, but for those that the request has itself."""
@@ -113,12 +126,37 @@ class Values(Elsewhere):
             if marked or not self._detector.is_allowed(text):
                 pseudonymizer.watchlist.watch(Watched(text, Kind(kind), only), marked=marked)
         for row in paced(list(rows.values())):
-            for real, kind, stand_in in row["pairs"]:
-                pseudonymizer.substitutes.known.add(Entry(real, Kind(kind), stand_in))
+            for real, kind, stand_in, *in_runs in row["pairs"]:
+                pseudonymizer.substitutes.known.add(Entry(real, Kind(kind), stand_in, in_runs=bool(in_runs)))
 
 
 def _key(value: str) -> str:
     return joined(value) or value
+
+
+def _is_in_runs(item: Watched | Entry) -> bool:
+    return item.in_runs if isinstance(item, Entry) else item.only == RUNS
+
+
+def _stored(item: Watched | Entry, marked: Mapping[Watched, bool]) -> tuple[str, list[Any]]:
+    if isinstance(item, Watched):
+        return "watched", [*item, marked[item]]
+    return "pairs", [item.source, item.kind, item.target, *[RUNS] * item.in_runs]
+
+
+def _has_source(pairs: list[list[Any]], pair: list[Any]) -> bool:
+    return any(each[0] == pair[0] and each[3:] == pair[3:] for each in pairs)
+
+
+def _runs_from(head: str, number: Watched | Entry) -> Iterator[Watched | Entry]:
+    """Gives each of a number's runs that begins with these digits, as a value of its own."""
+    digits = number[0]
+    for start in (at for at in range(len(digits)) if digits.startswith(head, at)):
+        for end in range(start + len(head), len(digits) + 1):
+            if isinstance(number, Watched):
+                yield Watched(digits[start:end], number.kind, "no quantity")
+            else:
+                yield Entry(digits[start:end], number.kind, number.target[start:end])
 
 
 def _marks(draft: Draft, day_first: bool) -> set[str]:

@@ -27,7 +27,7 @@ from user_node.pacing import checkpoint
 from user_node.standin.core.index import Stretches
 from user_node.standin.scope.memory import Memory
 
-FORMAT, KEPT_DAYS = 1, 30
+FORMAT, KEPT_DAYS = 2, 30
 _KEY_BYTES, _NONCE_BYTES, _HEAD, _BATCH = 32, 12, 3, 200
 _PART = 5000  # So many characters are searched at a time.
 # `head` and `size` say where in a text, and how far, it is worth taking a digest to look for a value.

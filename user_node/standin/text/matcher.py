@@ -21,7 +21,8 @@ from user_node.standin.text.spelling import (
 )
 
 LONGEST_KEY = 120  # This bounds the work at each position.
-HEAD = 6  # A text is indexed by so many of the letters and digits from each of its words on.
+SHORTEST_RUN = 6
+HEAD = SHORTEST_RUN  # A text is indexed by so many of the letters and digits from each of its words on.
 _WIDEST_GAP, _FEW_KEYS = 4, 200
 _JOINS = frozenset({"", " ", ".", "_", "-", ". ", ", "})
 _GOES_ON_BEFORE = re.compile(r"(?<=\d[.,:])|(?<=[^\W\d_])")
@@ -36,6 +37,7 @@ class Entry(NamedTuple):
     kind: Kind
     target: str = ""
     only: Condition | None = None
+    in_runs: bool = False  # Source and target are digits alone, of which any `SHORTEST_RUN` or more in a row count.
 
     def translate(self, written: str) -> str:
         """Gives the target, in the case and with the separators that the source was `written` in."""
@@ -109,6 +111,8 @@ class _Table:
 class PhraseMatcher:
     def __init__(self) -> None:
         self._exact, self._spelt, self._joined = _Table(), _Table(), _Table()
+        self._runs: dict[str, tuple[Entry, ...]] = {}  # A card has 66 runs, so it is kept only under the 11 shortest.
+        self._in_runs: set[Entry] = set()
         self._keys: dict[str, None] = {}
         self._sorted: list[str] = []  # These keys tell what may still grow into a value.
         self.heads: set[str] = set()
@@ -117,6 +121,9 @@ class PhraseMatcher:
         return bool(self._keys)
 
     def add(self, entry: Entry) -> None:
+        if entry.in_runs:
+            self._add_runs(entry)
+            return
         key = joined(entry.source)
         self._keys[key] = None
         self.heads.add(key[:HEAD])
@@ -131,6 +138,11 @@ class PhraseMatcher:
             self.heads |= other.heads
             for own, others in (self._exact, other._exact), (self._spelt, other._spelt), (self._joined, other._joined):
                 own.absorb(others)
+            self._in_runs |= other._in_runs
+            both = self._runs.keys() & other._runs.keys()
+            self._runs.update(
+                other._runs | {run: tuple(dict.fromkeys(self._runs[run] + other._runs[run])) for run in both}
+            )
 
     def shared_with(self, other: "PhraseMatcher") -> Iterator[tuple[Entry, Entry]]:
         """Gives each of its entries that differs from the other's for the same source, and that one."""
@@ -145,8 +157,16 @@ class PhraseMatcher:
     def get(self, written: str) -> Entry | None:
         if entry := self._exact.get(written) or self._spelt.get(_spelling(written)):
             return entry
-        entry = self._joined.get(joined(written))
+        entry = self._joined.get(key := joined(written)) or next(self.runs(key), None)
         return entry if entry and entry.is_respelt_as(written) else None
+
+    def runs(self, digits: str) -> Iterator[Entry]:
+        """Gives an entry for each number that has these digits in a row."""
+        for number in min(
+            (self._runs.get(each, ()) for each in (digits[:SHORTEST_RUN], digits[-SHORTEST_RUN:])), key=len
+        ):
+            if (at := number.source.find(digits)) >= 0:
+                yield Entry(digits, number.kind, number.target[at : at + len(digits)], number.only)
 
     def scan(
         self, text: str, start: int, end: int, *, humps: bool = False, more_to_come: bool = False
@@ -177,6 +197,21 @@ class PhraseMatcher:
                 matches += [match] if match else []
         return matches
 
+    def _add_runs(self, entry: Entry) -> None:
+        if entry not in self._in_runs:
+            self._in_runs.add(entry)
+            for run in shortest_runs(entry.source):
+                self._runs[run] = (*self._runs.get(run, ()), entry)
+                self._keys[run] = None
+                self.heads.add(run)
+
+    def _may_grow(self, key: str) -> bool:
+        after = bisect_right(self._sorted, key)
+        if after < len(self._sorted) and self._sorted[after].startswith(key):
+            return len(key) < LONGEST_KEY
+        numbers = self._runs.get(key[-SHORTEST_RUN:])
+        return numbers is not None and any(key in each.source[:-1] for each in numbers)
+
     def _sort(self) -> None:
         fresh = list(islice(reversed(self._keys), len(self._keys) - len(self._sorted)))
         if len(fresh) > _FEW_KEYS:
@@ -195,19 +230,22 @@ class PhraseMatcher:
             if not match and len(atom.folded) > 3 and text[end - 1] == "s":
                 match = self._match(text, start, end - 1, key[:-1])
             best = match or best
-            after = bisect_right(self._sorted, key)
-            if after == len(self._sorted) or not self._sorted[after].startswith(key) or len(key) >= LONGEST_KEY:
+            if not self._may_grow(key):
                 return best, False
         return best, True
 
     def _match(self, text: str, start: int, end: int, key: str) -> Match | None:
-        entry = self.get(text[start:end]) if key in self._keys else None
+        entry = self.get(text[start:end]) if key in self._keys or key[:SHORTEST_RUN] in self._runs else None
         if not entry or (entry.only and not entry.only(text, start, end)):
             return None
         is_short_number = key.isdecimal() and len(key) < 4
         if is_short_number and (_GOES_ON_BEFORE.match(text, start) or _GOES_ON_AFTER.match(text, end)):
             return None
         return Match(start, end, entry)
+
+
+def shortest_runs(digits: str) -> list[str]:
+    return list({digits[at : at + SHORTEST_RUN]: None for at in range(len(digits) - SHORTEST_RUN + 1)})
 
 
 def _spelling(text: str) -> str:
