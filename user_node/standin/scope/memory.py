@@ -101,8 +101,10 @@ class Memory:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._seen = TTLCache[bytes, Seen](MOST_BYTES, KEPT_SECONDS, getsizeof=_size)
-        self._marked = TTLCache[bytes, Marked](_MOST_MARKED, KEPT_SECONDS, getsizeof=lambda each: len(each.text) + 500)
+        self._seen: TTLCache[bytes, Seen] = TTLCache(MOST_BYTES, KEPT_SECONDS, getsizeof=_size)
+        self._marked: TTLCache[bytes, Marked] = TTLCache(
+            _MOST_MARKED, KEPT_SECONDS, getsizeof=lambda each: len(each.text) + 500
+        )
         self._shared = WeakValueDictionary[bytes, Shared]()
 
     def shared(self, scope: bytes) -> Shared:

@@ -79,7 +79,8 @@ class Values(Elsewhere):
     def add(self, watched: Mapping[Watched, bool], pairs: Iterable[Entry] = ()) -> None:
         """Each of the `watched` says whether it comes from a marked value."""
         added = defaultdict[str, list[Watched | Entry]](list)
-        for item in paced([*watched, *pairs]):
+        items: list[Watched | Entry] = [*watched, *pairs]
+        for item in paced(items):
             for key in {_key(item[0]), *(shortest_runs(item[0]) if _is_in_runs(item) else ())} - {""}:
                 added[key].append(item)
         crowded_out: list[tuple[str, Any]] = []
