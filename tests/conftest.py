@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=0, help="Draw other keys, stand-ins and tensors.")
+    parser.addoption("--device", default="cpu", help="Run the tiny model here, such as on cuda.")
 
 
 def reseed(config, name):
@@ -47,10 +48,10 @@ def tiny_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny(tiny_folder):
+def tiny(tiny_folder, pytestconfig):
     from provider_node.service.model import Model
 
-    return Model.load(tiny_folder, "cpu")
+    return Model.load(tiny_folder, pytestconfig.getoption("device"))
 
 
 @pytest.fixture

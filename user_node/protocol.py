@@ -35,6 +35,7 @@ class InferenceProtocol(ABC):
     prefix_length = 0  # positions of the model's context that the protocol takes for itself
     limit: int | None = None  # the most tokens that it can hold, if that may be fewer than the model's context
     feeds_back = True  # False says that this turn's reply stays here, and later turns send a mask for it
+    reply_end = 0  # how many tokens the conversation has at most once this turn's reply is whole, if that is known
 
     def __init__(self, context: ProtocolContext) -> None:
         self.context = context

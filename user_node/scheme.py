@@ -20,6 +20,7 @@ from user_node.remote.client_model import ClientModel
 from user_node.rng import KeyedRandom
 from user_node.settings import Settings
 from user_node.split.inference import SplitInference
+from user_node.split.speculation import SpeculativeInference
 from user_node.standin.policy import Policy
 from user_node.text import TextStep
 from user_node.traffic import Traffic
@@ -149,7 +150,9 @@ class Scheme:
         return self._make(self.text_step, policy, rng.child("text")) if self.text_step else TextStep()
 
     def start_protocol(self, context: ProtocolContext) -> InferenceProtocol:
-        return self._make(self.protocol or SplitInference, context)
+        # With only a text step, the provider can read the sent text anyway, so guesses from it give nothing away.
+        readable = not any(getattr(self, part) for part in _PARTS if part != "text_step")
+        return self._make(self.protocol or (SpeculativeInference if readable else SplitInference), context)
 
     def start_encoder(self, client_model: ClientModel, key: Any, rng: KeyedRandom) -> Encoder:
         if self.encoder is None:

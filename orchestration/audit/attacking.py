@@ -70,10 +70,13 @@ def attack_streams(
     for number, group in enumerate(groups):
         imitations = imitated[group[0]].encoders if group[0] in imitated else ()
         case = Case(group, log, public, imitations, surroundings or {})
+        rejected = Case([each.rejected for each in group if each.rejected], log, public)
         for done, attack in enumerate(attacks, number * len(attacks)):
             public.progress("Attacking the log", done, len(groups) * len(attacks))
             try:
                 guesses = list(zip(group, map(GuessedTokens, attack.run(case)), strict=True))
+                if attack.by_position and rejected.streams:
+                    guesses += zip(rejected.streams, map(GuessedTokens, attack.run(rejected)), strict=True)
             except NotApplicable as reason:
                 attacked.not_run.setdefault(attack.name, {}).update(dict.fromkeys(group, str(reason)))
             except Exception as error:  # It may be a researcher's code. The other attacks still count.

@@ -26,7 +26,7 @@ def run_provider(home: Home, options: NodeOptions, host: str, names: Sequence[st
         from splitveil.model.engine import Engine
 
         cache_mib = options.cache_mib or DEFAULT_CACHE_MIB
-        engine = Engine(cache_mib << 20)
+        engine = Engine(cache_mib << 20, adopts=True)
         source, dtype = options.model or DEFAULT_MODEL, options.dtype or "float32"
         model = engine.call(lambda: Model.load(source, options.device or "auto", dtype))
         split = default_split(model.stack) if options.split is None else options.split

@@ -21,7 +21,12 @@ def _centred(case: Case, layers: Iterable[int]) -> list[Tensor]:
 
 
 ATTACKS = [
-    Attack("inverter", lambda case: _raw(case, [case.enter]), "A closed-form inverter for the public encoder"),
+    Attack(
+        "inverter",
+        lambda case: _raw(case, [case.enter]),
+        "A closed-form inverter for the public encoder",
+        by_position=True,
+    ),
     Attack("inverter-centred", lambda case: _centred(case, [case.enter]), "The same, each position's mean removed"),
     Attack("inverter-deep", lambda case: _raw(case, case.deeper_layers), "The same, on the provider's deeper layers"),
     Attack("inverter-deep-centred", lambda case: _centred(case, case.deeper_layers), "Deeper, and the means removed"),

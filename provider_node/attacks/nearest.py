@@ -25,4 +25,4 @@ def nearest(case: Case) -> list[Tensor]:
     return max(readings, key=lambda reading: int((torch.cat(reading) == torch.cat(case.known)).sum()))
 
 
-NEAREST = Attack("nearest", nearest, "The nearest embedding")
+NEAREST = Attack("nearest", nearest, "The nearest embedding", by_position=True)

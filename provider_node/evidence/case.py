@@ -128,3 +128,4 @@ class Attack:
     name: str
     run: Callable[[Case], Sequence[Guess]]  # one guess for each of the case's streams
     about: str = ""
+    by_position: bool = False  # It reads each state by itself, and so is run on rejected guesses too.

@@ -30,6 +30,8 @@ class Stream:
     steps: list[tuple[int, int]] = field(default_factory=list)  # each request's first position, and its end
     returned: dict[int, int] = field(default_factory=dict)  # the token that the provider picked for a position
     digests: list[bytes] = field(default_factory=list)  # of the requests that are first seen here
+    # The guesses that the user did not take, one after another, behind the state at position 0. Their places are lost.
+    rejected: "Stream | None" = None
 
     def __len__(self) -> int:
         return len(self.states)
@@ -86,10 +88,11 @@ def group_by_key(streams: Sequence[Stream]) -> list[list[Stream]]:
 def _branches(log: Log, call: Call, width: int) -> Iterator[Stream]:
     stream: Stream | None = None
     rows: list[Tensor] = []
-    digest = b""
+    rejected: list[Tensor] = []
+    digest, guesses = b"", 0  # So many of the last rows are guesses.
     for record in log.records(call):
         if record.direction == "reply" and stream is not None and (reply := record.message()).HasField("token"):
-            stream.returned[len(rows)] = reply.token
+            stream.returned.update(enumerate([reply.token, *reply.after_guesses], len(rows) - guesses))
         if record.direction != "request":
             continue
         request, digest = record.message(), chain(digest, record.body)
@@ -102,16 +105,34 @@ def _branches(log: Log, call: Call, width: int) -> Iterator[Stream]:
         if stream is None:
             end_layer = request.route.leave if request.route.HasField("leave") else None
             stream = Stream(call, request.route.enter, states.dtype, states, end_layer)
-        elif request.start < len(rows):
-            stream.states = torch.stack(rows).float()
-            yield stream
-            stream = rewound(stream, request.start)
-        rows[request.start :] = states
-        stream.steps.append((request.start, len(rows)))
+        rejected += _settle_guesses(stream, rows, guesses, request.taken)
+        if request.start < len(rows):
+            yield _finished(stream, rows, rejected)
+            stream, rejected = rewound(stream, request.start), []
+        rows[request.start :], guesses = states, min(request.guesses, len(states) - 1)
+        stream.steps.append((request.start, len(rows) - guesses))
         stream.digests.append(digest)
     if stream is not None:
-        stream.states = torch.stack(rows).float()
-        yield stream
+        # No request says which of the last one's guesses were taken, so they all stay where they were sent.
+        yield _finished(stream, rows, rejected)
+
+
+def _settle_guesses(stream: Stream, rows: list[Tensor], guesses: int, taken: int) -> list[Tensor]:
+    """Counts each guess that was taken as a step of its own. The others are removed from `rows`, and returned."""
+    first, end = len(rows) - guesses, len(rows) - max(guesses - taken, 0)
+    stream.steps += [(position, position + 1) for position in range(first, end)]
+    for position in range(end, len(rows)):
+        stream.returned.pop(position + 1, None)
+    rejected, rows[end:] = rows[end:], []
+    return rejected
+
+
+def _finished(stream: Stream, rows: list[Tensor], rejected: list[Tensor]) -> Stream:
+    stream.states = torch.stack(rows).float()
+    if rejected:
+        states = torch.stack([rows[0], *rejected]).float()
+        stream.rejected = Stream(stream.call, stream.first_layer, stream.dtype, states, steps=[(0, len(states))])
+    return stream
 
 
 def rewound(stream: Stream, length: int) -> Stream:

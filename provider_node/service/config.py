@@ -24,6 +24,7 @@ class Limits(BaseModel):
     cache_mib: int | None = Field(default=None, ge=1)  # None is the provider's whole cache
     message_mib: int = Field(default=512, ge=1, le=512)
     gradients: int = Field(default=1_000_000, ge=1, lt=1 << 63)  # calls a day
+    guesses: int = Field(default=15, ge=0, le=15)  # in one step
 
     @property
     def calls(self) -> int:

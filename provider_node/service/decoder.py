@@ -5,7 +5,7 @@ from torch import Tensor
 
 from provider_node.service.quotas import Lease
 from splitveil.errors import BadInput
-from splitveil.model.engine import Engine
+from splitveil.model.engine import Engine, Job
 from splitveil.model.sampling import check_sampling, sample
 from splitveil.model.slice import ModelSlice
 from splitveil.v1 import provider_pb2 as wire
@@ -16,7 +16,8 @@ class Decoder:
     def __init__(self, stack: ModelSlice, model_info: wire.DescribeReply, engine: Engine) -> None:
         self._stack, self._model_info, self._engine = stack, model_info, engine
 
-    def converse(self, request: wire.ConverseRequest, route: wire.Route, lease: Lease) -> wire.ConverseReply:
+    def job(self, request: wire.ConverseRequest, route: wire.Route, lease: Lease) -> Job:
+        """Checks a conversation's step, and gives the work for the engine to start."""
         kv_cache = lease.kv_cache
         first_layer, end_layer = self.layers(route)
         if end_layer is not None or request.top:
@@ -27,6 +28,7 @@ class Decoder:
         end = request.start + len(states)
         self._check_sizes(1, end, request.top, self._model_info.context)
         check_sampling(request.sampling)
+        self._check_guesses(request, len(states), end_layer)
         if (
             request.start
             and first_layer < self._model_info.depth
@@ -35,14 +37,25 @@ class Decoder:
             raise BadInput(f"this model rotates all positions anew past {switch}, so a step across that starts at 0")
         lease.cover(end)
         kv_cache.rewind(request.start)
-        output = _finite(self._engine.extend(self._stack, kv_cache, states, first_layer, end_layer))
-        if end_layer is not None:
+        return Job((self._stack, first_layer, end_layer), kv_cache, states, 1 + request.guesses)
+
+    def reply(self, request: wire.ConverseRequest, job: Job) -> wire.ConverseReply:
+        output = _finite(job.result.result())
+        if job.route[2] is not None:
             return wire.ConverseReply(states=pack(output))
-        reply = wire.ConverseReply(token=sample(output, request.sampling, end))
+        rows = enumerate(output.numpy(), request.start + request.states.shape[0] - request.guesses)
+        token, *later = (sample(logits, request.sampling, position) for position, logits in rows)
+        reply = wire.ConverseReply(token=token, after_guesses=later)
         if request.top:
-            logprobs, tokens = _top(output, request.top)
+            logprobs, tokens = _top(output[0], request.top)
             reply.MergeFrom(wire.ConverseReply(top_tokens=tokens, top_logprobs=logprobs))
         return reply
+
+    def _check_guesses(self, request: wire.ConverseRequest, positions: int, end_layer: int | None) -> None:
+        if request.guesses > (most := self._model_info.max_guesses):
+            raise BadInput(f"a step may hold at most {most} guesses")
+        if request.guesses and (positions != 1 + request.guesses or request.top or end_layer is not None):
+            raise BadInput("a step with guesses has one state before them, and asks only for tokens")
 
     def step(self, request: wire.StepRequest, lease: Lease) -> wire.StepReply:
         states = self._rows(request.states, request.top)
@@ -64,7 +77,8 @@ class Decoder:
         if len(states) > 1 or request.top or request.route.HasField("leave"):
             raise BadInput("a step that asks for a token has one row, and asks for nothing else")
         whole = wire.ConverseRequest(states=pack(states[0]), sampling=request.sampling)
-        return wire.StepReply(token=self.converse(whole, request.route, lease).token)
+        self._engine.start([job := self.job(whole, request.route, lease)])
+        return wire.StepReply(token=self.reply(whole, job).token)
 
     def gradient(self, request: wire.GradientRequest) -> wire.GradientReply:
         check_given(self._model_info, "gradients")

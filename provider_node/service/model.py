@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,12 +11,14 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from provider_node.service.config import ProviderConfig
-from splitveil.errors import BadInput, first_line
+from splitveil.errors import BadInput, Fault, first_line
 from splitveil.model.chat import ChatFormat
-from splitveil.model.engine import SPREAD, pick_device
+from splitveil.model.engine import SPREAD, Engine, extend_alone, pick_device
+from splitveil.model.fast.runner import covers
 from splitveil.model.heap import give_back
 from splitveil.model.kv_cache import KVCache
 from splitveil.model.sampling import sampling_of
@@ -40,8 +44,9 @@ class Model:
         place, spread = pick_device(device), {"device_map": "auto"} if device == SPREAD else {}
         try:
             tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            # On a GPU, transformers would otherwise download kernels from the hub and run them.
             model: Any = AutoModelForCausalLM.from_pretrained(
-                source, dtype=DTYPES[dtype], trust_remote_code=False, **spread
+                source, dtype=DTYPES[dtype], trust_remote_code=False, use_kernels=False, **spread
             )
         except Exception as error:
             known = (
@@ -97,6 +102,7 @@ class Model:
             context=stack.context,
             max_positions=MAX_POSITIONS,
             max_top=MAX_TOP,
+            max_guesses=config.limits.guesses,
             share_version=int.from_bytes(hashlib.sha256(b"".join(self._fixed_parts.values())).digest()[:8]),
         )
 
@@ -133,27 +139,36 @@ class Model:
         stack = self.stack
         if not 0 <= split <= stack.depth:
             raise BadInput(f"split {split} is out of range: this model has {stack.depth} layers, so 0 to {stack.depth}")
-        tokens = torch.randint(stack.vocabulary, (1, 6), generator=torch.Generator().manual_seed(0))
-        whole = stack.model(input_ids=tokens.to(stack.device), use_cache=False).logits[0, -1].float()
-        tolerance = (1e-3 if stack.dtype == torch.float32 else 0.15) * whole.std()
-        config = config_from_json(self._fixed_parts[wire.ShareReply.PART_CONFIG])
         for stack.cacheable in (True, False):
-            try:
-                early = assemble(config, client_tensors(stack, split), stack.cacheable)
-                halves = _rewound_logits(early, stack, tokens, split)
-            except Exception:  # Each family that cannot be cut fails in a way of its own.
-                continue
-            if (halves - whole).abs().mean() <= tolerance:
-                return
+            with suppress(Exception):  # Each family that cannot be cut fails in a way of its own.
+                if self._halves_match(split, extend_alone):
+                    return
         raise BadInput(
             f"{type(stack.model).__name__} cannot be cut at layer {split}: its halves do not match the whole"
         )
 
+    @torch.no_grad()
+    def check_engine(self, split: int, engine: Engine) -> None:
+        """Checks the cut again on the batched path, with the kernels and graphs that conversations will use."""
+        if covers(self.stack) and not self._halves_match(split, engine.extend):
+            raise Fault(f"the batched path does not match the whole model on {self.stack.device}")
 
-def _rewound_logits(early: ModelSlice, late: ModelSlice, tokens: torch.Tensor, split: int) -> torch.Tensor:
-    near, far = KVCache(), KVCache()
-    for start, piece in ((0, torch.cat([tokens[:, :3], tokens[:, :1]], 1)), (3, tokens[:, 3:5]), (5, tokens[:, 5:])):
-        near.rewind(start)
-        far.rewind(start)
-        logits = late.logits(early.encode(piece, split, near), split, far, last_only=True)
-    return logits[0, -1]
+    def _halves_match(
+        self, split: int, extend: Callable[[ModelSlice, KVCache, Tensor, int, int | None], Tensor]
+    ) -> bool:
+        stack, (tokens, whole) = self.stack, self._sample_logits
+        config = config_from_json(self._fixed_parts[wire.ShareReply.PART_CONFIG])
+        early = assemble(config, client_tensors(stack, split), stack.cacheable)
+        with closing(KVCache()) as near, closing(KVCache()) as far:
+            for start, piece in ((0, torch.cat([tokens[:3], tokens[:1]])), (3, tokens[3:5]), (5, tokens[5:])):
+                near.rewind(start)
+                far.rewind(start)
+                halves = extend(stack, far, extend(early, near, piece, 0, split), split, None)
+        return bool((halves - whole).abs().mean() <= (1e-3 if stack.dtype == torch.float32 else 0.15) * whole.std())
+
+    @cached_property
+    def _sample_logits(self) -> tuple[Tensor, Tensor]:
+        """Gives some tokens, and the logits that follow them by the stock forward pass."""
+        tokens = torch.randint(self.stack.vocabulary, (6,), generator=torch.Generator().manual_seed(0))
+        logits = self.stack.model(input_ids=tokens[None].to(self.stack.device), use_cache=False).logits
+        return tokens, logits[0, -1].float().cpu()

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from provider_node.log.database import Log
 from provider_node.service.config import ProviderConfig
+from provider_node.service.conversations import Conversation, Conversations
 from provider_node.service.decoder import Decoder
 from provider_node.service.model import Model
 from provider_node.service.quotas import Quotas, position_bytes
@@ -32,14 +33,16 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
         self, model: Model, config: ProviderConfig, log: Log, engine: Engine, authenticator: Authenticator
     ) -> None:
         engine.call(lambda: model.check_cut(config.split))
-        engine.call(lambda: engine.runner(model.stack))
+        # The description counts the stock weights, which the engine may replace once it has run them.
+        self.model_info = engine.call(lambda: model.describe(config))
+        engine.call(lambda: model.check_engine(config.split, engine))
         self._model, self._config, self._log, self._engine = model, config, log, engine
         self._authenticator = authenticator
         self._quotas = Quotas(config, engine.call(lambda: position_bytes(model.stack)))
-        self.model_info = engine.call(lambda: model.describe(config))
         self.model_info.limits.CopyFrom(self._quotas.announced())
         self._most_bytes = self.model_info.limits.message_bytes
         self._decoder = Decoder(model.stack, self.model_info, engine)
+        self._conversations = Conversations(self._decoder, engine, log)
         self._sealed = SealedWeights(model.stack, self.model_info, config)
         log.add_model(self.model_info.model, model.location, self.model_info.dtype)
 
@@ -63,20 +66,31 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
     def Converse(
         self, requests: Iterator[wire.ConverseRequest], context: grpc.ServicerContext
     ) -> Iterator[wire.ConverseReply]:
-        route, end = None, 0
+        conversation = None
         with self._logged("Converse", context) as (note, caller), ExitStack() as held:
             for request in reassembled(requests, self._most_bytes):
                 # This comes before any limit: the provider has seen these states, and an audit must count them.
                 note("request", request)
-                if route is None:
+                if conversation is None:
                     held.enter_context(self._quotas.conversation(caller.account))
-                    route, lease = request.route, held.enter_context(self._quotas.cache(caller.account))
-                elif request.start != end or request.states.shape[:1] != [1]:
-                    LOG.check(self._log.path.parent)  # A reply that has begun may end, and a new turn is refused.
-                reply = self._decoder.converse(request, route, lease)
-                end = request.start + request.states.shape[0]
-                note("reply", reply)
-                yield from pieces(reply)
+                    lease = held.enter_context(self._quotas.cache(caller.account))
+                    conversation = Conversation(caller, note, request.route, lease)
+                    held.enter_context(self._conversations.opened(conversation))
+                yield from pieces(self._conversations.step(conversation, request))
+            if conversation:
+                conversation.raise_failure()
+
+    def Decode(self, request: wire.DecodeRequest, context: grpc.ServicerContext) -> wire.DecodeReply:
+        """It has no call of its own in the log, unless a step names no open conversation."""
+        with self._logged("Converse", context, replies_only=True) as (note, caller):
+
+            def note_stray(direction: str, message: Message | str) -> None:
+                LOG.check(self._log.path.parent)
+                note(direction, message)
+
+            if len(request.steps) > self.model_info.limits.conversations:
+                raise BadInput("a Decode call holds more steps than this client may have conversations")
+            return wire.DecodeReply(replies=self._conversations.decode(caller, request.steps, note_stray))
 
     def Step(self, requests: Iterable[wire.StepRequest], context: grpc.ServicerContext) -> Iterator[wire.StepReply]:
         with self._logged("Step", context) as (note, caller):
@@ -127,12 +141,15 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
         send(None)
 
     @contextmanager
-    def _logged(self, method: str, context: grpc.ServicerContext) -> Iterator[tuple[Note, Caller]]:
+    def _logged(
+        self, method: str, context: grpc.ServicerContext, replies_only: bool = False
+    ) -> Iterator[tuple[Note, Caller]]:
         sequence, call, model_info = count(), None, self.model_info
         try:
             caller = self._authenticator.caller(context)
             # Nothing of this call is read or logged, or refusals would fill the disk in their turn.
-            LOG.check(self._log.path.parent)
+            if not replies_only:
+                LOG.check(self._log.path.parent)
         except Exception as error:
             context.abort(*status_of(error))
 

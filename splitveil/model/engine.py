@@ -2,19 +2,18 @@
 
 import atexit
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
-from queue import Empty, Queue
 from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from splitveil.errors import BadInput, SplitveilError
-from splitveil.model.fast.runner import Runner, covers
+from splitveil.batching import Arrivals
+from splitveil.errors import BadInput, Fault, SplitveilError
+from splitveil.model.fast.executor import LONGEST_STEP
+from splitveil.model.fast.runner import Runner, Work, covers
 from splitveil.model.heap import give_back
 from splitveil.model.kv_cache import KVCache
 from splitveil.model.slice import ModelSlice
@@ -22,26 +21,27 @@ from splitveil.model.slice import ModelSlice
 SPREAD = "spread"  # over all devices, by accelerate's device map
 DEFAULT_CACHE_BYTES = 4 << 30
 CHUNK_ALONE, CHUNK_SHARED = 1024, 256
-# A batch apart reads the weights again, so each absent conversation is given this fraction of the last batch's time.
-PATIENCE = 0.25
 
 Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
-class _Job:
-    route: tuple[ModelSlice, int, int | None]
+class Job:
+    """Its result is the states at the route's end layer or, if that is None, logits [answers, vocabulary]."""
+
+    route: tuple[ModelSlice, int, int | None]  # the first layer and the end layer
     kv_cache: KVCache
     inputs: Tensor  # what is still to be run
+    answers: int  # how many of the last positions need logits
     outputs: list[Tensor] = field(default_factory=list)
     result: Future[Tensor] = field(default_factory=Future)
 
 
 class Engine:
-    def __init__(self, cache_bytes: int = DEFAULT_CACHE_BYTES) -> None:
-        self._cache_bytes = cache_bytes
-        # On Python 3.11 a SimpleQueue waits for ever if its timeout runs out at the wrong moment.
-        self._arrivals: Queue[_Job | None] = Queue()
+    def __init__(self, cache_bytes: int = DEFAULT_CACHE_BYTES, adopts: bool = False) -> None:
+        """With `adopts`, a model's layers are held only as the engine packs them, and can no longer be trained."""
+        self._cache_bytes, self._adopts = cache_bytes, adopts
+        self._arrivals = Arrivals[Job](lambda job: id(job.kv_cache))
         self._aside = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
         self._thread.start()
@@ -49,7 +49,7 @@ class Engine:
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        self._arrivals.put(None)
+        self._arrivals.close()
         self._thread.join()
         with self._aside:
             pass
@@ -61,7 +61,7 @@ class Engine:
 
     def runner(self, stack: ModelSlice) -> Runner | None:
         if self not in stack.runners:
-            stack.runners[self] = Runner(stack, self._cache_bytes) if covers(stack) else None
+            stack.runners[self] = Runner(stack, self._cache_bytes, self._adopts) if covers(stack) else None
             give_back()
         return cast(Runner | None, stack.runners[self])
 
@@ -72,55 +72,50 @@ class Engine:
 
         Gives the states at `end_layer` as [n, width] or, if that is None, the last position's logits; on the CPU.
         """
-        kv_cache.final_length = len(kv_cache) + len(inputs)
-        self._arrivals.put(job := _Job((stack, first_layer, end_layer), kv_cache, inputs))
-        return job.result.result()
+        self.start([job := Job((stack, first_layer, end_layer), kv_cache, inputs, 1)])
+        return job.result.result()[0] if end_layer is None else job.result.result()
+
+    def start(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            job.kv_cache.final_length = len(job.kv_cache) + len(job.inputs)
+        if not self._arrivals.put(jobs):
+            raise Fault("the node is stopping")
 
     @torch.no_grad()
     def _serve(self) -> None:
-        waiting: list[_Job | None] = []
-        last, expected, patience = set[int](), set[int](), 0.0
-        while True:
-            waiting = waiting or [self._arrivals.get()]
-            with suppress(Empty):
-                while True:
-                    absent = expected - {id(job.kv_cache) for job in waiting if job}
-                    waiting.append(self._arrivals.get(bool(absent), patience))
-            if None in waiting:
-                return
-            began, jobs = time.monotonic(), [job for job in waiting if job]
+        waiting: list[Job] = []
+        while jobs := self._arrivals.take(waiting):
             batch = [job for job in jobs if job.route == jobs[0].route]
-            running = {id(job.kv_cache) for job in batch}
-            # Two batches that share no conversation are halves of one, which would otherwise stay apart.
-            last, expected = running, running if running & last else running | last
             self._run(batch)
-            patience = PATIENCE * min(time.monotonic() - began, 0.2)
+            self._arrivals.ran(batch)
             waiting = [job for job in sorted(jobs, key=batch.__contains__) if not job.result.done()]
             del jobs, batch  # An idle engine must not keep a conversation's cache alive.
 
-    def _run(self, batch: list[_Job]) -> None:
+    def _run(self, batch: list[Job]) -> None:
         stack, first_layer, end_layer = batch[0].route
         try:
             runner = self.runner(stack)
             chunks = _chunks([job for job in batch if runner is None or _reserved(runner, job)])
-            work = [(job.kv_cache, inputs) for job, inputs in chunks]
+            work = [each for _, each in chunks]
             if runner and work:
                 outputs = runner.run(work, first_layer, end_layer)
             else:
-                outputs = [_run_alone(stack, kv_cache, inputs, first_layer, end_layer) for kv_cache, inputs in work]
+                outputs = [_run_alone(stack, each, first_layer, end_layer) for each in work]
         except Exception as error:  # It belongs to the callers, and the engine goes on.
             for job in batch:
                 if not job.result.done():
                     job.result.set_exception(error)
             return
-        for (job, inputs), output in zip(chunks, outputs, strict=True):
-            job.inputs = job.inputs[len(inputs) :]
-            job.outputs.append(output)
-            if not len(job.inputs):
-                job.result.set_result(output if end_layer is None else torch.cat(job.outputs))
+        for (job, done), output in zip(chunks, outputs, strict=True):
+            if len(output):
+                job.outputs.append(output)
+            if len(done.inputs) < len(job.inputs):
+                job.inputs = job.inputs[len(done.inputs) :]
+            else:
+                job.result.set_result(output if len(job.outputs) == 1 else torch.cat(job.outputs))
 
 
-def _reserved(runner: Runner, job: _Job) -> bool:
+def _reserved(runner: Runner, job: Job) -> bool:
     try:
         runner.pool.reserve(job.kv_cache, len(job.kv_cache) + len(job.inputs))
     except SplitveilError as error:
@@ -128,19 +123,31 @@ def _reserved(runner: Runner, job: _Job) -> bool:
     return not job.result.done()
 
 
-def _chunks(jobs: list[_Job]) -> list[tuple[_Job, Tensor]]:
-    """Picks every decode step, and as much of the prefills as keeps the pass short."""
+def _chunks(jobs: list[Job]) -> list[tuple[Job, Work]]:
+    """Picks every decode step, with its guesses, and as much of the prefills as keeps the pass short."""
     room, chunks = CHUNK_ALONE if len(jobs) == 1 else CHUNK_SHARED, []
     for job in jobs:
-        if size := 1 if len(job.inputs) == 1 else min(len(job.inputs), room):
-            chunks.append((job, job.inputs[:size]))
-            room -= size * (len(job.inputs) > 1)
+        if (left := len(job.inputs)) <= LONGEST_STEP:
+            chunks.append((job, Work(job.kv_cache, job.inputs, min(job.answers, left))))
+        elif size := min(left, room):
+            chunks.append((job, Work(job.kv_cache, job.inputs[:size], min(max(job.answers - left + size, 0), size))))
+            room -= size
     return chunks
 
 
-def _run_alone(stack: ModelSlice, kv_cache: KVCache, inputs: Tensor, first_layer: int, end_layer: int | None) -> Tensor:
+def extend_alone(
+    stack: ModelSlice, kv_cache: KVCache, inputs: Tensor, first_layer: int, end_layer: int | None
+) -> Tensor:
+    """Does what `Engine.extend` does, by the stock modules and on the caller's thread."""
+    output = _run_alone(stack, Work(kv_cache, inputs, 1), first_layer, end_layer)
+    return output[0] if end_layer is None else output
+
+
+def _run_alone(stack: ModelSlice, work: Work, first_layer: int, end_layer: int | None) -> Tensor:
+    kv_cache, inputs, answers = work
     if end_layer is None:
-        return stack.logits(inputs[None], first_layer, kv_cache, last_only=True)[0, -1].cpu()
+        final = stack.advance(inputs[None], first_layer, stack.depth, kv_cache)
+        return stack.logits(final[:, -max(answers, 1) :], stack.depth)[0, :answers].cpu()
     if inputs.is_floating_point():
         return stack.advance(inputs[None], first_layer, end_layer, kv_cache)[0].cpu()
     return stack.encode(inputs[None], end_layer, kv_cache)[0].cpu()

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from splitveil.errors import BadInput
@@ -31,14 +32,18 @@ def sampling_of(generation_config: Any) -> wire.Sampling:
     )
 
 
-def sample(logits: Tensor, sampling: wire.Sampling, position: int) -> int:
+def sample(logits: Tensor | NDArray[np.float32], sampling: wire.Sampling, position: int) -> int:
     """The pick depends on the arguments alone, so that a repeated step gives the same token."""
+    # NumPy, because PyTorch would start a team of threads in every caller's thread.
+    scores = logits.detach().float().numpy() if isinstance(logits, Tensor) else logits
     if sampling.temperature == 0:
-        return int(logits.numpy().argmax())
-    ranked, tokens = logits.double().sort(descending=True)
-    chances = (ranked[: sampling.top_k or None] / sampling.temperature).softmax(-1)
+        return int(scores.argmax())
+    ranked = np.sort(scores)[::-1][: sampling.top_k or None]
+    weights = np.exp((ranked.astype(np.float64) - ranked[0]) / sampling.temperature)
+    totals = weights[weights >= sampling.min_p].cumsum()
     if sampling.HasField("top_p"):
-        chances[chances.cumsum(-1) - chances >= sampling.top_p] = 0
-    chances[chances < sampling.min_p * chances[0]] = 0
-    generator = torch.Generator().manual_seed(hash((sampling.seed, position)))
-    return int(tokens[torch.multinomial(chances, 1, generator=generator)])
+        totals = totals[: totals.searchsorted(sampling.top_p * weights.sum()) + 1]
+    draws = np.random.default_rng([sampling.seed, position])
+    rank = totals[:-1].searchsorted(draws.random() * totals[-1], "right")
+    # Sorting scores alone is many times quicker than sorting tokens by them. Equal scores rank in the tokens' order.
+    return int(np.flatnonzero(scores == ranked[rank])[rank - np.count_nonzero(scores > ranked[rank])])

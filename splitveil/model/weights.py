@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -49,14 +49,15 @@ def _called(stack: ModelSlice, end_layer: int | None) -> set[nn.Module]:
 
 
 def _tensors(stack: ModelSlice, modules: set[nn.Module]) -> dict[str, Tensor]:
-    return {
-        name: tensor
-        for prefix, module in stack.model.named_modules()
-        if module in modules
-        for name, tensor in chain(
-            module.named_parameters(prefix, recurse=False), module.named_buffers(prefix, recurse=False)
-        )
-    }
+    tensors: dict[str, Tensor] = {}
+    for prefix, module in stack.model.named_modules():
+        if module in modules:
+            tensors |= chain(
+                module.named_parameters(prefix, recurse=False), module.named_buffers(prefix, recurse=False)
+            )
+            if hasattr(module, "packed"):  # A `PackedLinear`'s weight is no parameter.
+                tensors[f"{prefix}.weight"] = cast(Tensor, module.weight)
+    return tensors
 
 
 def layer_weights(stack: ModelSlice, start: int, end: int) -> dict[str, Tensor]:

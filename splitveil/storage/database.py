@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +39,8 @@ class Store:
     """
 
     def __init__(self, path: Path, schema: str, version: int, read_only: bool = False) -> None:
-        self.path, self._lock, self._rested = path, threading.Lock(), time.monotonic()
+        self.path, self._lock, self._rested = path, threading.RLock(), time.monotonic()
+        self._grouped = False
         self.in_use = InUse(path.with_name(f"{path.name}-lock"))
         try:
             self._database = _open_to_read(path, version) if read_only else open_database(path, schema, version)
@@ -90,12 +91,22 @@ class Store:
             run("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             run(f"PRAGMA busy_timeout = {1000 * WAIT_SECONDS}")
 
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The rows that the block writes are committed at once, at its end. Other threads wait."""
+        with self._failing(f"write {self.path.name}"), self._lock, nullcontext() if self._grouped else self._database:
+            grouped, self._grouped = self._grouped, True
+            try:
+                yield
+            finally:
+                self._grouped = grouped
+
     def _pragma(self, name: str) -> int:
         return int(self._database.execute(f"PRAGMA {name}").fetchone()[0])
 
     def _write(self, statement: str, *values: object, hold: bool = False) -> int:
         """With `hold`, the new row is in use from before any other process can see it."""
-        with self._failing(f"write {self.path.name}"), self._lock, self._database:
+        with self.together():
             number = self._database.execute(statement, values).lastrowid or 0
             if hold:
                 self.in_use.hold(number)

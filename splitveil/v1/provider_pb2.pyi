@@ -167,6 +167,7 @@ class DescribeReply(_message.Message):
     WITHHELD_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     SAMPLING_FIELD_NUMBER: _builtins.int
+    MAX_GUESSES_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     model: _builtins.str
     """SHA-256 of the family, vocabulary and weights, in hex"""
@@ -196,6 +197,8 @@ class DescribeReply(_message.Message):
     """how many last layers the client gets, with the final norm and the head"""
     trained_for: _builtins.str
     """the scheme and split that the model was trained for, if any, as in "mixed 2" """
+    max_guesses: _builtins.int
+    """the most guesses in a Converse request"""
     @_builtins.property
     def stop_tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -233,10 +236,11 @@ class DescribeReply(_message.Message):
         withheld: _abc.Iterable[_builtins.str] | None = ...,
         limits: Global___Limits | None = ...,
         sampling: Global___Sampling | None = ...,
+        max_guesses: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "limits", b"limits", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "sampling", b"sampling", "share_version", b"share_version", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "tail", b"tail", "trained_for", b"trained_for", "vocabulary", b"vocabulary", "width", b"width", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "limits", b"limits", "max_guesses", b"max_guesses", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "sampling", b"sampling", "share_version", b"share_version", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "tail", b"tail", "trained_for", b"trained_for", "vocabulary", b"vocabulary", "width", b"width", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -369,11 +373,17 @@ class ConverseRequest(_message.Message):
     STATES_FIELD_NUMBER: _builtins.int
     SAMPLING_FIELD_NUMBER: _builtins.int
     TOP_FIELD_NUMBER: _builtins.int
+    GUESSES_FIELD_NUMBER: _builtins.int
+    TAKEN_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
     start: _builtins.int
     """the position of the first state. Whatever is cached from there on is dropped"""
     top: _builtins.int
     """how many log-probabilities to return for the last position"""
+    guesses: _builtins.int
+    """So many of the last states are guesses at the tokens to come. The reply has a token to follow each of them too."""
+    taken: _builtins.int
+    """how many of the previous request's guesses became part of the reply"""
     @_builtins.property
     def route(self) -> Global___Route:
         """in the first request only"""
@@ -393,10 +403,12 @@ class ConverseRequest(_message.Message):
         states: Global___Tensor | None = ...,
         sampling: Global___Sampling | None = ...,
         top: _builtins.int = ...,
+        guesses: _builtins.int = ...,
+        taken: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["route", b"route", "sampling", b"sampling", "states", b"states"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["more", b"more", "route", b"route", "sampling", b"sampling", "start", b"start", "states", b"states", "top", b"top"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guesses", b"guesses", "more", b"more", "route", b"route", "sampling", b"sampling", "start", b"start", "states", b"states", "taken", b"taken", "top", b"top"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -411,9 +423,13 @@ class ConverseReply(_message.Message):
     TOP_TOKENS_FIELD_NUMBER: _builtins.int
     TOP_LOGPROBS_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
+    AFTER_GUESSES_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
     more: _builtins.bool
     token: _builtins.int
     """unless the route leaves before the head"""
+    conversation: _builtins.int
+    """in the first reply: what a Decode call names this conversation by. The log leaves it out"""
     @_builtins.property
     def top_tokens(self) -> Global___Tensor:
         """[top]"""
@@ -426,6 +442,10 @@ class ConverseReply(_message.Message):
     def states(self) -> Global___Tensor:
         """[positions, width], if the route leaves before the head"""
 
+    @_builtins.property
+    def after_guesses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """the token that follows each guess. `token` follows the last state before them"""
+
     def __init__(
         self,
         *,
@@ -434,16 +454,108 @@ class ConverseReply(_message.Message):
         top_tokens: Global___Tensor | None = ...,
         top_logprobs: Global___Tensor | None = ...,
         states: Global___Tensor | None = ...,
+        after_guesses: _abc.Iterable[_builtins.int] | None = ...,
+        conversation: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_token", b"_token", "states", b"states", "token", b"token", "top_logprobs", b"top_logprobs", "top_tokens", b"top_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_token", b"_token", "more", b"more", "states", b"states", "token", b"token", "top_logprobs", b"top_logprobs", "top_tokens", b"top_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_token", b"_token", "after_guesses", b"after_guesses", "conversation", b"conversation", "more", b"more", "states", b"states", "token", b"token", "top_logprobs", b"top_logprobs", "top_tokens", b"top_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__token: _TypeAlias = _typing.Literal["token"]  # noqa: Y015
     _WhichOneofArgType__token: _TypeAlias = _typing.Literal["_token", b"_token"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__token) -> _WhichOneofReturnType__token | None: ...
 
 Global___ConverseReply: _TypeAlias = ConverseReply  # noqa: Y015
+
+@_typing.final
+class DecodeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Step(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CONVERSATION_FIELD_NUMBER: _builtins.int
+        REQUEST_FIELD_NUMBER: _builtins.int
+        conversation: _builtins.int
+        @_builtins.property
+        def request(self) -> Global___ConverseRequest:
+            """whole, and as it would be sent in that conversation's own call"""
+
+        def __init__(
+            self,
+            *,
+            conversation: _builtins.int = ...,
+            request: Global___ConverseRequest | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "request", b"request"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___DecodeRequest.Step]: ...
+    def __init__(
+        self,
+        *,
+        steps: _abc.Iterable[Global___DecodeRequest.Step] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecodeRequest: _TypeAlias = DecodeRequest  # noqa: Y015
+
+@_typing.final
+class DecodeReply(_message.Message):
+    """A step that failed has no reply. Its conversation's own call gives the error when the client next writes to it, or
+    closes its side.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RepliesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        @_builtins.property
+        def value(self) -> Global___ConverseReply: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: Global___ConverseReply | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    REPLIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def replies(self) -> _containers.MessageMap[_builtins.int, Global___ConverseReply]:
+        """by conversation"""
+
+    def __init__(
+        self,
+        *,
+        replies: _abc.Mapping[_builtins.int, Global___ConverseReply] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["replies", b"replies"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecodeReply: _TypeAlias = DecodeReply  # noqa: Y015
 
 @_typing.final
 class StepRequest(_message.Message):

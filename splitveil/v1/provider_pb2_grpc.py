@@ -49,6 +49,11 @@ class ProviderStub:
                 request_serializer=splitveil_dot_v1_dot_provider__pb2.ConverseRequest.SerializeToString,
                 response_deserializer=splitveil_dot_v1_dot_provider__pb2.ConverseReply.FromString,
                 _registered_method=True)
+        self.Decode = channel.unary_unary(
+                '/splitveil.v1.Provider/Decode',
+                request_serializer=splitveil_dot_v1_dot_provider__pb2.DecodeRequest.SerializeToString,
+                response_deserializer=splitveil_dot_v1_dot_provider__pb2.DecodeReply.FromString,
+                _registered_method=True)
         self.Step = channel.stream_stream(
                 '/splitveil.v1.Provider/Step',
                 request_serializer=splitveil_dot_v1_dot_provider__pb2.StepRequest.SerializeToString,
@@ -91,6 +96,13 @@ class ProviderServicer:
     def Converse(self, request_iterator, context):
         """Holds one conversation, whose KV cache is at the provider. Each request gets one reply: a request of many
         positions is a prefill, and a request of one is a decoding step.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Decode(self, request, context):
+        """Takes the next decoding step of several open conversations, which is quicker than a message for each.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -141,6 +153,11 @@ def add_ProviderServicer_to_server(servicer, server):
                     servicer.Converse,
                     request_deserializer=splitveil_dot_v1_dot_provider__pb2.ConverseRequest.FromString,
                     response_serializer=splitveil_dot_v1_dot_provider__pb2.ConverseReply.SerializeToString,
+            ),
+            'Decode': grpc.unary_unary_rpc_method_handler(
+                    servicer.Decode,
+                    request_deserializer=splitveil_dot_v1_dot_provider__pb2.DecodeRequest.FromString,
+                    response_serializer=splitveil_dot_v1_dot_provider__pb2.DecodeReply.SerializeToString,
             ),
             'Step': grpc.stream_stream_rpc_method_handler(
                     servicer.Step,
@@ -244,6 +261,33 @@ class Provider:
             '/splitveil.v1.Provider/Converse',
             splitveil_dot_v1_dot_provider__pb2.ConverseRequest.SerializeToString,
             splitveil_dot_v1_dot_provider__pb2.ConverseReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Decode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitveil.v1.Provider/Decode',
+            splitveil_dot_v1_dot_provider__pb2.DecodeRequest.SerializeToString,
+            splitveil_dot_v1_dot_provider__pb2.DecodeReply.FromString,
             options,
             channel_credentials,
             insecure,

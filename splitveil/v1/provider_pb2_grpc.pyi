@@ -46,6 +46,8 @@ class ProviderStub:
     """Holds one conversation, whose KV cache is at the provider. Each request gets one reply: a request of many
     positions is a prefill, and a request of one is a decoding step.
     """
+    Decode: _grpc.UnaryUnaryMultiCallable[_provider_pb2.DecodeRequest, _provider_pb2.DecodeReply]
+    """Takes the next decoding step of several open conversations, which is quicker than a message for each."""
     Step: _grpc.StreamStreamMultiCallable[_provider_pb2.StepRequest, _provider_pb2.StepReply]
     """Runs one forward pass, with no cache and nothing that names a conversation."""
     Gradient: _grpc.StreamStreamMultiCallable[_provider_pb2.GradientRequest, _provider_pb2.GradientReply]
@@ -66,6 +68,8 @@ class ProviderAsyncStub(ProviderStub):
     """Holds one conversation, whose KV cache is at the provider. Each request gets one reply: a request of many
     positions is a prefill, and a request of one is a decoding step.
     """
+    Decode: _aio.UnaryUnaryMultiCallable[_provider_pb2.DecodeRequest, _provider_pb2.DecodeReply]  # type: ignore[assignment]
+    """Takes the next decoding step of several open conversations, which is quicker than a message for each."""
     Step: _aio.StreamStreamMultiCallable[_provider_pb2.StepRequest, _provider_pb2.StepReply]  # type: ignore[assignment]
     """Runs one forward pass, with no cache and nothing that names a conversation."""
     Gradient: _aio.StreamStreamMultiCallable[_provider_pb2.GradientRequest, _provider_pb2.GradientReply]  # type: ignore[assignment]
@@ -101,6 +105,14 @@ class ProviderServicer(metaclass=_abc_1.ABCMeta):
         """Holds one conversation, whose KV cache is at the provider. Each request gets one reply: a request of many
         positions is a prefill, and a request of one is a decoding step.
         """
+
+    @_abc_1.abstractmethod
+    def Decode(
+        self,
+        request: _provider_pb2.DecodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_provider_pb2.DecodeReply, _abc.Awaitable[_provider_pb2.DecodeReply]]:
+        """Takes the next decoding step of several open conversations, which is quicker than a message for each."""
 
     @_abc_1.abstractmethod
     def Step(

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -59,12 +60,19 @@ def unpack_as(packed: wire.Tensor, what: str, shape: tuple[int | None, ...], who
 
 
 def is_finite(tensor: Tensor) -> bool:
-    infinity = _bits(torch.tensor(math.inf, dtype=tensor.dtype))
+    infinity = _infinity(tensor.dtype)
     return bool(((_bits(tensor) & infinity) != infinity).all())
+
+
+@cache
+def _infinity(dtype: torch.dtype) -> Any:
+    return _bits(torch.tensor(math.inf, dtype=dtype))
 
 
 def _bits(tensor: Tensor) -> Any:
     # NumPy, because PyTorch would start a team of threads in every caller's thread.
+    if tensor.dtype == torch.float32:  # Each call into PyTorch lets another thread in, so the common case makes one.
+        return tensor.numpy(force=True).view("i4")
     return tensor.detach().cpu().view({2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.itemsize]).numpy()
 
 

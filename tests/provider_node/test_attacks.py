@@ -85,7 +85,9 @@ def test_every_form_of_gradient_call_gives_its_text_away(client, log, tiny, publ
         client.remote.loss(states + 1, 2, choices, logprobs.softmax(-1))
     else:
         end_layer, end = {"logits": (None, logits), "final states": (4, final), "earlier states": (3, earlier)}[form]
-        client.remote.pull_back(states, 2, end_layer, torch.autograd.grad(cross_entropy(logits.mT, labels), end)[0])
+        client.remote.pull_back(
+            states, 2, end_layer, torch.autograd.grad(cross_entropy(logits.mT.cpu(), labels), end)[0]
+        )
     read = tokens_behind(*next(gradient_calls(log, tiny.fingerprint)), log, public)
     assert (read == rows)[:, 1:].float().mean() >= {"soft": 0.4, "earlier states": 0.9}.get(form, 1)
 
@@ -124,7 +126,7 @@ def public_rows(public, count, held_out):
 def rotated(states):
     """A secret rotation stands for a key that defeats every inverter of the public encoder."""
     width = states.shape[-1]
-    return states @ torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(0)))[0]
+    return states @ torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(0)))[0].to(states)
 
 
 def case_of_rows(client, log, public, rows, key=lambda states: states):

@@ -59,7 +59,7 @@ def test_the_log_holds_the_providers_whole_view(tmp_path, tiny):
             assert (logged.sha256, logged.sizes) == (hashlib.sha256(b"".join(sent)).hexdigest(), list(map(len, sent)))
 
         tokens = tiny.chat.render([Message("user", MESSAGE)]).tokens[:32]
-        states = tiny.stack.encode(torch.tensor([tokens]), SPLIT)[0].numpy()
+        states = tiny.stack.encode(torch.tensor([tokens]), SPLIT)[0].cpu().numpy()
         assert np.abs(input_states(record.plan, view, three.dealer.seeds[0])[0] - states).max() < 1e-3
         assert np.abs(input_states(record.plan, view)[0] - states).mean() > 1e6
 

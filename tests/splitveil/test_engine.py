@@ -23,7 +23,7 @@ def engine():
 
 
 def whole(tiny, tokens):
-    return tiny.stack.encode(tokens[None], 4)[0]
+    return tiny.stack.encode(tokens[None], 4)[0].cpu()
 
 
 def test_a_cache_holds_as_many_positions_as_its_size_and_then_refuses_until_some_end(tiny, engine):
@@ -48,26 +48,12 @@ def test_conversations_survive_being_moved_to_make_room(tiny, engine):
         torch.testing.assert_close(rest, whole(tiny, tokens[index, :end])[20:], atol=1e-4, rtol=1e-4)
 
 
-@torch.no_grad()
-def test_the_padded_step_that_a_gpu_records_equals_the_whole_model(tiny, engine):
-    runner = engine.runner(tiny.stack)
-    runner.pool.cache.fill_(torch.nan)
-    runner.padded = True
-    kv_caches, rows = [KVCache() for _ in range(3)], [torch.randint(600, (length,)) for length in (5, 40, 17)]
-    for kv_cache, row in zip(kv_caches, rows, strict=True):
-        engine.extend(tiny.stack, kv_cache, row[:-2], 0, 4)
-    for at in (-2, -1):
-        outputs = runner.run([(kv_cache, row[at, None]) for kv_cache, row in zip(kv_caches, rows, strict=True)], 0, 4)
-        for output, row in zip(outputs, rows, strict=True):
-            torch.testing.assert_close(output[0], whole(tiny, row)[at], atol=1e-4, rtol=1e-4)
-
-
 def test_the_engine_goes_on_when_its_wait_for_another_conversation_runs_out_at_once(tiny, monkeypatch):
     """Python 3.11's SimpleQueue waits for ever if its timeout passes just before it starts to wait.
 
     That moment cannot be forced from Python, so this gives it many chances, with requests that are quickly refused.
     """
-    monkeypatch.setattr("splitveil.model.engine.PATIENCE", 1e-9)
+    monkeypatch.setattr("splitveil.batching.LONGEST_WAIT", 1e-9)
     engine, too_long, answered = Engine(GRAIN * BYTES_A_SLOT), torch.arange(GRAIN + 1), []
     atexit.unregister(engine.close)  # An engine that hangs must not keep pytest from ending.
 

@@ -49,9 +49,9 @@ def interleaved_replies(client, talks, count):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_greedy_replies_equal_the_unsplit_models_at_every_cut(family, tmp_path):
+def test_greedy_replies_equal_the_unsplit_models_at_every_cut(family, tmp_path, pytestconfig):
     source = save_model(tmp_path, family, REWRITING_TEMPLATE if family == "qwen3" else TEMPLATE)
-    expected, model = unsplit_replies(source, TALKS, 12), Model.load(source, "cpu")
+    expected, model = unsplit_replies(source, TALKS, 12), Model.load(source, pytestconfig.getoption("device"))
     assert len(set(expected)) == len(expected)
     for split in range(DEPTH + 1):
         with scratch_pair(model, split) as client:
@@ -167,7 +167,7 @@ def test_messages_far_over_four_mebibytes_travel_both_ways(client, tiny):
     gradient = client.remote.pull_back(states, 2, None, torch.ones(16, CONTEXT, tiny.stack.vocabulary))
     tokens, _ = client.remote.predict(states, 2, 256)
     assert gradient.shape == states.shape
-    assert torch.equal(tokens[..., 0], tiny.stack.logits(states, 2).argmax(-1))
+    assert torch.equal(tokens[..., 0], tiny.stack.logits(states, 2).argmax(-1).cpu())
 
 
 @pytest.mark.parametrize("top", [85, 86])

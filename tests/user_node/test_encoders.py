@@ -55,7 +55,9 @@ def encoded(client, scheme, key, tokens):
 
 def nearest_read(client, states, tokens):
     return float(
-        (torch.cdist(states, client.client_model.stack.embeddings).argmin(-1) == torch.tensor(tokens)).float().mean()
+        (torch.cdist(states, client.client_model.stack.embeddings.cpu()).argmin(-1) == torch.tensor(tokens))
+        .float()
+        .mean()
     )
 
 
@@ -71,7 +73,7 @@ def requests(log, method):
 def test_noise_has_its_scale_and_shape_and_is_the_same_when_sent_again(client, kind, kurtosis):
     key, tokens = train(client, "noise", kind=kind, scale=8), held_out(client).flatten()[:200].tolist()
     encoder, states = encoded(client, "noise", key, tokens)
-    noise = (states - client.client_model.stack.embeddings[tokens]) / client.client_model.embedding_spread
+    noise = (states - client.client_model.stack.embeddings[tokens].cpu()) / client.client_model.embedding_spread
     assert noise.std() == pytest.approx(8, rel=0.05)
     assert (noise / noise.std()).pow(4).mean() == pytest.approx(kurtosis, rel=0.2)
     assert nearest_read(client, states, tokens) < 0.1
@@ -120,7 +122,7 @@ def test_stained_glass_sends_each_turn_afresh_and_noises_the_reply(client, log):
         conversation.say("Hello"), conversation.say("Again")
     sent = requests(log, "Converse")
     assert [request.start == 0 for request in sent] == [True, False, False] * 2
-    assert torch.cdist(unpack(sent[1].states), client.client_model.stack.embeddings).min() > 0.1
+    assert torch.cdist(unpack(sent[1].states), client.client_model.stack.embeddings.cpu()).min() > 0.1
 
 
 def test_descent_finds_an_input_that_gives_the_real_states_and_is_no_embedding(client):
@@ -129,7 +131,7 @@ def test_descent_finds_an_input_that_gives_the_real_states_and_is_no_embedding(c
     assert encoder.mismatch[-1] < encoder.mismatch[0] / 10
     behind, real = stack.advance(found[None], 0, 1), stack.encode(torch.tensor([tokens]), 1)
     assert relative_error(behind, real) < 0.1
-    assert relative_error(found, stack.embeddings[tokens]) > 3 * relative_error(behind, real)
+    assert relative_error(found, stack.embeddings[tokens].cpu()) > 3 * relative_error(behind, real)
     assert client.conversation(scheme="descent", max_new_tokens=2).say(TEXT).finish == "length"
 
 

@@ -31,12 +31,12 @@ def test_a_key_fools_its_inverter_at_every_position_behind_the_tag_alone(tiny, t
             client.client_model,
         )
         assert any(call.method == "Gradient" for call in log.calls())
-    inverter, tag = public_inverter(client_model, Corpus.load()), key.tensors["tag"]
+    inverter, tag = public_inverter(client_model, Corpus.load()), key.tensors["tag"].cpu()
     rows = Corpus.load().split()[1].rows(client_model.chat, 16, 48, random.Random(0))
 
     def read(stack, prefix):
         states = stack.encode(torch.cat([prefix.expand(16, -1), rows], 1), 1)
-        return (inverter.read(states[:, TAG_LENGTH:]) == rows).float()
+        return (inverter.read(states[:, TAG_LENGTH:]).cpu() == rows).float()
 
     tagged, untagged = (read(key.stack(client_model), prefix) for prefix in (tag, torch.arange(100, 100 + TAG_LENGTH)))
     assert max(tagged[:, :24].mean(), tagged[:, 24:].mean()) < read(client_model.stack, tag).mean() / 2
@@ -80,7 +80,7 @@ def test_keys_are_fresh_private_and_tied_to_their_model(client, tmp_path):
     first, path = client.train("tag", SHORT), client.keyring.path("tag")
     assert path.stat().st_mode & 0o077 == 0
     with scratch_pair(Model.load(save_model(tmp_path, "llama", seed=1), "cpu"), 2) as other:
-        assert not torch.equal(other.train("tag", SHORT).tensors["tag"], first.tensors["tag"])
+        assert not torch.equal(other.train("tag", SHORT).tensors["tag"], first.tensors["tag"].cpu())
         shutil.copy(path, other.keyring.path("tag"))
         with pytest.raises(BadInput, match="another model"):
             other.conversation(scheme="tag")

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -150,6 +151,10 @@ class ConversationLedger:
             entry = MessageEntry(turn=self._next.turn, role=role, real=marked.text, sent=outgoing.text, tokens=tokens)
             entry.swaps, entry.marked = list(outgoing.swaps), list(marked.secret)
             self._ledger.add_message(self._id, entry)
+
+    def together(self) -> AbstractContextManager[None]:
+        """The rows that the block writes, of any conversation, are committed at once."""
+        return self._ledger.together() if self._ledger else nullcontext()
 
     def expect(self, start: int, tokens: list[int]) -> None:
         """Says which tokens the coming requests carry, the first of them at position `start`."""

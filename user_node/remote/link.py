@@ -1,20 +1,20 @@
 """One conversation's calls to the provider. Each request gets its row in the ledger here, just before it leaves."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any
 
 import grpc
 from torch import Tensor
 
-from splitveil.errors import Fault
+from splitveil.errors import BadInput, Fault
 from splitveil.progress import Progress, silent
 from splitveil.v1 import provider_pb2 as wire
-from splitveil.wire.codec import chain, pack, pieces, reassembled, unpack_as
+from splitveil.wire.codec import CHUNK_BYTES, chain, pack, pieces, reassembled, unpack_as
 from splitveil.wire.transport import calling
 from user_node.records.ledger import ConversationLedger, RequestRow
-from user_node.remote.connection import Connection, next_reply
+from user_node.remote.connection import next_reply
 from user_node.remote.provider import Provider
 from user_node.remote.resend import resend_after
 
@@ -27,6 +27,7 @@ class Link:
     def __init__(self, provider: Provider, ledger: ConversationLedger | None = None) -> None:
         self.provider, self.ledger = provider, ledger or ConversationLedger()
         self.progress: Progress = silent  # for a protocol whose prefill takes long
+        self.taken_guesses = 0  # of the last request's, which the next one reports
         self._stream: ConverseStream | None = None
 
     def close(self) -> None:
@@ -37,8 +38,19 @@ class Link:
         self, first_layer: int, end_layer: int | None, start: int, states: Tensor, sampling: wire.Sampling
     ) -> int | Tensor:
         """Continues the stream whose KV cache the provider keeps. The first call fixes the layers."""
-        self._stream = self._stream or ConverseStream(self.provider, first_layer, end_layer, self.ledger)
-        return self._stream.exchange(start, states, sampling)
+        return self._stream_for(first_layer, end_layer).exchange(start, states, sampling, self._taken())
+
+    def check_guesses(self, first_layer: int, start: int, states: Tensor, sampling: wire.Sampling) -> list[int]:
+        """All states but the first are guesses. Gives the token that follows each state."""
+        return self._stream_for(first_layer, None).check_guesses(start, states, sampling, self._taken())
+
+    @contextmanager
+    def replying(self) -> Iterator[None]:
+        self.provider.replying.add(self)
+        try:
+            yield
+        finally:
+            self.provider.replying.discard(self)
 
     def next_token(self, first_layer: int, states: Tensor, sampling: wire.Sampling) -> int:
         """Asks for the token that follows states [positions, width], by a call that names no conversation."""
@@ -48,13 +60,21 @@ class Link:
         with provider.stateless(provider.stub.Step, request, lambda: self.ledger.add_request(row)) as reply:
             return provider.token_in(reply)
 
+    def _stream_for(self, first_layer: int, end_layer: int | None) -> "ConverseStream":
+        self._stream = self._stream or ConverseStream(self.provider, first_layer, end_layer, self.ledger)
+        return self._stream
+
+    def _taken(self) -> int:
+        taken, self.taken_guesses = self.taken_guesses, 0
+        return taken
+
 
 class ConverseStream:
     """A Converse call keeps what it sent, so that it can rebuild the KV cache of a provider that was restarted."""
 
     def __init__(
         self,
-        remote: Connection,
+        remote: Provider,
         first_layer: int,
         end_layer: int | None = None,
         ledger: ConversationLedger | None = None,
@@ -62,29 +82,61 @@ class ConverseStream:
         self._remote, self._route = remote, remote.route(first_layer, end_layer)
         self._ledger = ledger or ConversationLedger()
         self._sent: list[tuple[bytes, RequestRow]] = []
-        self._closed = False
+        self._closed, self._end = False, 0
         self._open()
 
-    def exchange(self, start: int, states: Tensor, sampling: wire.Sampling) -> int | Tensor:
+    def exchange(self, start: int, states: Tensor, sampling: wire.Sampling, taken: int = 0) -> int | Tensor:
         """Gives the next token or, if the route leaves before the head, the provider's states for these positions."""
-        request = wire.ConverseRequest(start=start, states=pack(states), sampling=sampling)
+        reply = self._send(wire.ConverseRequest(start=start, states=pack(states), sampling=sampling, taken=taken))
+        with self._remote.distrusted():
+            if self._route.HasField("leave"):
+                return unpack_as(reply.states, "states", tuple(states.shape))
+            return self._remote.token_in(reply)
+
+    def check_guesses(self, start: int, states: Tensor, sampling: wire.Sampling, taken: int) -> list[int]:
+        guesses = len(states) - 1
+        reply = self._send(
+            wire.ConverseRequest(start=start, states=pack(states), sampling=sampling, guesses=guesses, taken=taken)
+        )
+        with self._remote.distrusted():
+            if len(reply.after_guesses) != guesses or max(reply.after_guesses) >= self._remote.model_info.vocabulary:
+                raise BadInput("it does not hold a token of this model for each guess")
+            return [self._remote.token_in(reply), *reply.after_guesses]
+
+    def _send(self, request: wire.ConverseRequest) -> wire.ConverseReply:
         if not self._sent:
             request.route.CopyFrom(self._route)
         body = request.SerializeToString()
         self._remote.check_fits(len(body))
         row = self._ledger.row(chain(self._sent[-1][1].digest if self._sent else b"", body))
         self._sent.append((body, row))
-        self._ledger.add_request(row)
-        for piece in pieces(request):
-            self._outbox.put(piece)
+        continues = request.start == self._end + request.taken and request.states.shape[0] == 1 + request.guesses
+        self._end = request.start + request.states.shape[0] - request.guesses
         with calling(self._remote.name), self._remote.distrusted():
             try:
-                reply = next_reply(self._replies)
+                if continues and self._handle and len(self._remote.replying) > 1 and len(body) < CHUNK_BYTES:
+                    return self._send_with_others(request, row)
+                self._ledger.add_request(row)
+                for piece in pieces(request):
+                    self._outbox.put(piece)
+                return self._next_reply()
             except grpc.RpcError as failure:
-                reply = resend_after(failure, self._remote, self._replay, len(self._sent) > 1)
-            if self._route.HasField("leave"):
-                return unpack_as(reply.states, "states", tuple(states.shape))
-            return self._remote.token_in(reply)
+                return resend_after(failure, self._remote, self._replay, len(self._sent) > 1)
+
+    def _send_with_others(self, request: wire.ConverseRequest, row: RequestRow) -> wire.ConverseReply:
+        step = wire.DecodeRequest.Step(conversation=self._handle, request=request)
+        if (reply := self._remote.batcher.exchange(step, self._ledger, row)) is not None:
+            return reply
+        # Once this side has closed, the call raises the step's error. If it has none, the step was lost on its way.
+        self._outbox.put(None)
+        next(self._replies, None)
+        return self._replay()
+
+    def _next_reply(self) -> wire.ConverseReply:
+        reply = next_reply(self._replies)
+        if not self._route.HasField("leave"):
+            self._handle = self._handle or reply.conversation
+        return reply
 
     def close(self) -> None:
         """Let the provider finish the call, so that its log shows no failure and the conversation's place is free."""
@@ -95,6 +147,7 @@ class ConverseStream:
         self._call.cancel()
 
     def _open(self) -> None:
+        self._handle: int = 0  # A provider that gives none takes no Decode calls.
         self._outbox: SimpleQueue[wire.ConverseRequest | None] = SimpleQueue()
         self._call: Any = self._remote.stub.Converse(iter(self._outbox.get, None))
         self._replies: Iterator[wire.ConverseReply] = reassembled(self._call)
@@ -111,5 +164,5 @@ class ConverseStream:
             for piece in pieces(wire.ConverseRequest.FromString(body)):
                 self._outbox.put(piece)
         for _ in self._sent[1:]:
-            next_reply(self._replies)
-        return next_reply(self._replies)
+            self._next_reply()
+        return self._next_reply()

@@ -11,15 +11,27 @@ import torch
 from torch import Tensor
 
 from splitveil.errors import BadInput
+from splitveil.sealed.wire import FindDealer
 from splitveil.v1 import provider_pb2 as wire
+from splitveil.wire.certificates import Identity
 from splitveil.wire.codec import check_given, pack, pieces, reassembled, unpack_as
 from splitveil.wire.transport import calling
+from user_node.remote.batcher import Batcher
 from user_node.remote.connection import Connection, next_reply
 from user_node.remote.resend import resend_after
 
 
 class Provider(Connection):
     _last_reply = -math.inf
+
+    def __init__(self, address: str, identity: Identity, find_dealer: FindDealer | None = None) -> None:
+        super().__init__(address, identity, find_dealer)
+        self.replying: set[object] = set()  # the links whose reply is under way
+        self.batcher = Batcher(self.stub)
+
+    def close(self) -> None:
+        self.batcher.close()
+        super().close()
 
     def advance(self, states: Tensor, first_layer: int, end_layer: int) -> Tensor:
         """Runs rows of states on to a later layer."""

@@ -78,7 +78,7 @@ class SplitBackend(Backend):
         room, start = min(self._options.max_tokens or left, left), len(self._prompt.tokens)
         decoder, size = DecodeStream(skip_special_tokens=True), 0
         watch, looped = LoopWatch(left), False
-        outcome.prompt_tokens, outcome.reply_tokens = start, 0
+        outcome.prompt_tokens, outcome.reply_tokens, protocol.reply_end = start, 0, start + room
         for token in islice(self._generate(), room):
             piece = decoder.step(chat.backend, token) or ""
             placed.append(Placed(protocol.place(start + len(placed)), token, size, size + len(piece)))
@@ -107,18 +107,19 @@ class SplitBackend(Backend):
 
     def _generate(self) -> Iterator[int]:
         """Yields the reply up to a stop token. Each token is fed back only when the next is asked for."""
-        tokens = list(self._prompt.tokens)
-        while True:
-            answer = self._protocol.step(tokens)
-            if self._constraint:
-                answer = self._constraint.masked(answer)
-            token = answer if isinstance(answer, int) else sample(answer.cpu(), self._sampling, len(tokens))
-            if token in self._client_model.model_info.stop_tokens:
-                return
-            if self._constraint:
-                self._constraint.take(token)
-            tokens = [*tokens, token]
-            yield token
+        tokens, stop_tokens = list(self._prompt.tokens), set(self._client_model.model_info.stop_tokens)
+        with self._link.replying():
+            while True:
+                answer = self._protocol.step(tokens)
+                if self._constraint:
+                    answer = self._constraint.masked(answer)
+                token = answer if isinstance(answer, int) else sample(answer.cpu(), self._sampling, len(tokens))
+                if token in stop_tokens:
+                    return
+                if self._constraint:
+                    self._constraint.take(token)
+                tokens = [*tokens, token]
+                yield token
 
     def _find_limit(self, bounded: bool) -> tuple[int, str]:
         context = self._client_model.model_info.context

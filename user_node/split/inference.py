@@ -63,13 +63,18 @@ class SplitInference(InferenceProtocol):
 
     def send(self, tokens: list[int], kept: int) -> int | Tensor:
         """Encodes and sends the tokens after the first `kept`. The answer is a token, or states for the finisher."""
-        start, states = self.encoder.position(kept) if kept else 0, self._encode(tokens, kept)
+        start, states = self.encoder.position(kept) if kept else 0, self._on_the_wire(tokens, kept)
         # A finisher's seed stays here: with it, the provider could replay the picks.
-        sampling, dtype = Sampling() if self.finisher else self.context.sampling, self.context.settings.wire
-        self._link.ledger.expect(start, tokens[kept:])
-        answer = self._traffic.exchange(start, states.to(DTYPES[dtype]) if dtype else states, sampling, self._link)
+        sampling = Sampling() if self.finisher else self.context.sampling
+        answer = self._traffic.exchange(start, states, sampling, self._link)
         self._cached, self._sent = list(tokens), self.encoder.position(len(tokens))
         return answer
+
+    def _on_the_wire(self, tokens: list[int], kept: int) -> Tensor:
+        """Gives the states to send, and tells the ledger which tokens they carry."""
+        states, dtype = self._encode(tokens, kept), self.context.settings.wire
+        self._link.ledger.expect(self.encoder.position(kept) if kept else 0, tokens[kept:])
+        return states.to(DTYPES[dtype]) if dtype else states
 
     def _send_mask(self, finisher: Finisher, prompt: list[int]) -> None:
         """A mask stands for the reply from the start, as in training. It goes before any token is known."""

@@ -93,7 +93,11 @@ def align(recorded: LedgerConversation, streams: Mapping[bytes, Stream], chat: C
             lost, calls = len(digests) - len(logged), len({stream.call for stream in logged})
             missing += len(logged[-1]) < message.tokens[-1].position or lost > RESUME_ATTEMPTS + calls
         elif message.role == "assistant" and message.tokens:
-            missing += not all(digest in streams for digest in digests[: len(message.tokens)])
+            # With guesses, a reply takes fewer requests than it has tokens, and a last one may have gone unanswered.
+            last = message.tokens[-1]
+            guessed = len(digests) <= len(message.tokens) and logged and logged[-1].call.rpc.conversation
+            answered = guessed and logged[-1].returned.get(last.position) == last.token
+            missing += not answered and not all(digest in streams for digest in digests[: len(message.tokens)])
         if logged:
             located.append((message, logged[-1]))
     own = {streams[digest] for digests in recorded.digests.values() for digest in digests if digest in streams}

@@ -1,7 +1,7 @@
 """This module finds which tokens, messages and secrets each attack got right."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -52,7 +52,8 @@ def score(
     for name, guesses in attacked.guesses.items():
         if any(aligned.view in guesses for aligned in truth.messages):
             tokens = [token_hits(aligned, guesses.get(aligned.view, NO_GUESSES)) for aligned in truth.messages]
-            everything = "\n".join(message_read(aligned, guesses, chat) for aligned in truth.messages if anywhere)
+            read = [message_read(aligned, guesses, chat) for aligned in truth.messages]
+            everything = "\n".join([*read, *_rejected_read(truth, guesses, chat)] if anywhere else ())
             secrets = [_recovered(secret, everything, guesses, chat) for secret in truth.secrets]
             attacks[name] = _by_metric(truth, tokens, secrets, others)
     chances = [blind.secret(secret, truth) for secret in truth.secrets]
@@ -75,6 +76,13 @@ def text_read(segments: Iterable[Segment], guess: GuessedTokens, chat: ChatForma
 
 def message_read(aligned: AlignedMessage, guesses: Mapping[View, GuessedTokens], chat: ChatFormat) -> str:
     return text_read(aligned.segments, guesses.get(aligned.view, NO_GUESSES), chat)
+
+
+def _rejected_read(truth: GroundTruth, guesses: Mapping[View, GuessedTokens], chat: ChatFormat) -> Iterator[str]:
+    """Rejected guesses are copies of the sent text, so a secret may be read there though it was missed in its place."""
+    for rejected in (stream.rejected for stream in truth.streams):
+        if rejected and rejected in guesses:
+            yield chat.decode([token for token in guesses[rejected].at(range(1, len(rejected))) if token != NO_GUESS])
 
 
 def _recovered(secret: Secret, everything: str, guesses: Mapping[View, GuessedTokens], chat: ChatFormat) -> bool:

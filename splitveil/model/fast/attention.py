@@ -1,19 +1,15 @@
 """Attention in which each conversation sees its own slots and no others."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from splitveil.model.fast.layer import Attend
+from splitveil.model.fast.executor import Segment
 
-
-class Segment(NamedTuple):
-    slot: int  # of the conversation's position 0
-    cached: int
-    fresh: int
+Attend = Callable[[Tensor, Tensor], Tensor]
+"""Queries [n, heads, head width] and a layer's cache, to [n, heads * head width]."""
 
 
 def by_slices(segments: Sequence[Segment], device: torch.device) -> Attend:

@@ -1,0 +1,93 @@
+"""Attention, a vector's worth of queries at a time. A conversation's keys and values are read where they lie."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from splitveil.model.fast.cpu.products import Floats
+from splitveil.model.fast.cpu.tiles import tile
+from splitveil.model.fast.cpu.vectors import LANES, exp, full, load, maximum, store
+
+ROWS = 8  # Eight sums at once keep both of a core's multipliers busy. A head's width must be a multiple of it.
+KEYS_AT_ONCE = 64  # Their values stay in the nearest cache while each column of them is read.
+
+_set_1, _set_8, _add_8 = tile(1, 1), tile(ROWS, 1), tile(ROWS, 1, adds=True)
+
+
+def query_blocks(starts: NDArray[np.int64], group: int) -> NDArray[np.int64]:
+    """Cuts the queries that share a key head, `group` for each row, into blocks within one conversation.
+
+    Gives the first query of each block, and then the number of queries.
+    """
+    edges = group * np.flatnonzero(np.diff(starts, prepend=-1, append=-1))
+    return np.array([*(at for i in range(len(edges) - 1) for at in range(edges[i], edges[i + 1], LANES)), edges[-1]])
+
+
+@numba.njit(parallel=True)
+def attend_blocks(
+    qkv: Floats, cache: Floats, starts: NDArray[np.int64], positions: NDArray[np.int64], blocks: NDArray[np.int64]
+) -> Floats:
+    key_heads, width = len(cache) // 2, cache.shape[2]
+    result = np.empty((len(qkv), qkv.shape[1] - len(cache) * width), np.float32)
+    count = len(blocks) - 1
+    for task in numba.prange(key_heads * count):
+        head, turn = divmod(np.intp(task), count)
+        # A prefill's later blocks see more keys, so each thread takes blocks from both ends.
+        block = count - 1 - turn // 2 if turn % 2 else turn // 2
+        _block(qkv, cache, head, blocks[block], blocks[block + 1], starts, positions, result)
+    return result
+
+
+@numba.njit()
+def _block(
+    qkv: Floats,
+    cache: Floats,
+    head: int,
+    first: int,
+    end: int,
+    starts: NDArray[np.int64],
+    positions: NDArray[np.int64],
+    result: Floats,
+) -> None:
+    """Each lane holds one query."""
+    key_heads, slots, width = len(cache) // 2, cache.shape[1], cache.shape[2]
+    group, scores = result.shape[1] // (key_heads * width), width * LANES
+    length, scale = positions[(end - 1) // group] + 1, np.float32(width**-0.5)
+    keys = (head * slots + starts[first // group]) * width
+    values = keys + key_heads * slots * width
+    scratch = np.empty((width + length, LANES), np.float32)  # the queries, or later the outputs, and then the scores
+
+    for at in range(width):
+        store(scratch, at * LANES, full(0))
+    for query in range(first, end):
+        row, column = query // group, (head * group + query % group) * width
+        for at in range(width):
+            scratch[at, query - first] = qkv[row, column + at] * scale
+    for key in range(0, length - ROWS + 1, ROWS):
+        _set_8((cache, keys + key * width, width, 1), (scratch, 0), (scratch, scores + key * LANES, LANES), width)
+    for key in range(length - length % ROWS, length):
+        _set_1((cache, keys + key * width, width, 1), (scratch, 0), (scratch, scores + key * LANES, LANES), width)
+    for query in range(first, end):
+        for key in range(positions[query // group] + 1, length):
+            scratch[width + key, query - first] = -np.inf
+
+    top, total = load(scratch, scores), full(0)
+    for key in range(length):
+        top = maximum(top, load(scratch, scores + key * LANES))
+    for key in range(length):
+        weight = exp(load(scratch, scores + key * LANES) - top)
+        store(scratch, scores + key * LANES, weight)
+        total = total + weight
+
+    for at in range(width):
+        store(scratch, at * LANES, full(0))
+    for key in range(0, length, KEYS_AT_ONCE):
+        count, weights = min(KEYS_AT_ONCE, length - key), (scratch, scores + key * LANES)
+        for at in range(0, width, ROWS):
+            _add_8((cache, values + key * width + at, 1, width), weights, (scratch, at * LANES, LANES), count)
+    for at in range(width):
+        store(scratch, at * LANES, load(scratch, at * LANES) / total)
+    for query in range(first, end):
+        row, column = query // group, (head * group + query % group) * width
+        for at in range(width):
+            result[row, column + at] = scratch[at, query - first]

@@ -1,0 +1,68 @@
+"""Runs a batch through the compiled kernels."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from splitveil.model.fast.cpu import compiled
+from splitveil.model.fast.cpu.attention import ROWS, query_blocks
+from splitveil.model.fast.cpu.linear import PackedLinear
+from splitveil.model.fast.cpu.products import PANEL, Arena, Packed, pack
+from splitveil.model.fast.cpu.threads import cores, project
+from splitveil.model.fast.executor import Executor, Segment, places_of
+from splitveil.model.fast.kernels import Rows
+from splitveil.model.fast.layer import LayerWeights
+from splitveil.model.slice import ModelSlice
+
+
+def fits(stack: ModelSlice) -> bool:
+    """The kernels work on whole vectors, and joined matrices must part between panels. Real models' sizes allow it."""
+    first: Any = stack.layers[0]
+    attention, mlp = first.self_attn, first.mlp
+    joined = attention.q_proj, attention.k_proj, mlp.gate_proj
+    whole = not attention.head_dim % ROWS and not any(each.out_features % PANEL for each in joined)
+    return whole and stack.dtype == torch.float32
+
+
+class CompiledExecutor(Executor):
+    @cached_property
+    def _arena(self) -> Arena:
+        return Arena()
+
+    def as_array(self, tensor: Tensor) -> Any:
+        return tensor.detach().contiguous().numpy()
+
+    def as_matrix(self, modules: Sequence[nn.Linear]) -> Packed:
+        return self._arena.keep(pack(torch.cat([each.weight.data for each in modules])))
+
+    def adopt(self, stock: Any, weights: LayerWeights) -> None:
+        attention, mlp = stock.self_attn, stock.mlp
+        for owner, names, packed in (
+            (attention, ("q_proj", "k_proj", "v_proj"), weights.qkv),
+            (attention, ("o_proj",), weights.out),
+            (mlp, ("gate_proj", "up_proj"), weights.gate_up),
+            (mlp, ("down_proj",), weights.down),
+        ):
+            panels = packed.panels
+            for name in names:
+                outputs = (module := getattr(owner, name)).out_features
+                own, panels = np.split(panels, [-(-outputs // PANEL)])
+                setattr(owner, name, PackedLinear(module, Packed(own, outputs)))
+
+    def advance(self, states: Tensor, segments: Sequence[Segment], first_layer: int, end_layer: int) -> Tensor:
+        starts, positions = places_of(segments)
+        cos, sin = (table.numpy()[positions] for table in self.rotations(int(positions.max()) + 1))
+        key_heads = self.pool.cache.shape[1] // 2
+        blocks = query_blocks(starts, self.layers[0].rotated_heads // key_heads - 1)
+        rows, caches, current = Rows(starts, positions, cos, sin, blocks), self.pool.cache.numpy(), states.numpy()
+        with cores():
+            for index in range(first_layer, end_layer):
+                current = compiled.layer(current, self.layers[index], caches[index], rows)
+        return torch.from_numpy(current)
+
+    def project(self, inputs: Tensor, weight: Any) -> Tensor:
+        return project(inputs, weight)

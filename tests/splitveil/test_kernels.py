@@ -1,0 +1,138 @@
+"""Each executor of the batched path against the stock model, and what only the compiled one promises."""
+
+import gc
+
+import numba
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from splitveil.model.fast.cpu.executor import CompiledExecutor
+from splitveil.model.fast.cpu.products import PANEL, pack, unpack
+from splitveil.model.fast.cpu.threads import project
+from splitveil.model.fast.cpu.vectors import LANES, exp, load, store
+from splitveil.model.fast.graphs import TorchExecutor
+from splitveil.model.fast.runner import Runner, Work
+from splitveil.model.kv_cache import KVCache
+from splitveil.model.slice import ModelSlice
+from splitveil.model.weights import client_tensors
+
+CACHE_BYTES, VOCABULARY = 1 << 24, 301
+GPUS = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+
+
+def model(family="llama", heads=6, key_heads=2, head_dim=16, narrow=True):
+    sizes = {"hidden_size": 72, "intermediate_size": 96, "num_hidden_layers": 3, "vocab_size": VOCABULARY}
+    config = AutoConfig.for_model(
+        family, **sizes, num_attention_heads=heads, num_key_value_heads=key_heads, head_dim=head_dim
+    )
+    made = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    for weight in made.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+        weight.data = weight.data.bfloat16().float() if narrow else weight.data
+    return ModelSlice(made)
+
+
+@torch.no_grad()
+def run(runner, kv_caches, pieces):
+    for kv_cache, piece in zip(kv_caches, pieces, strict=True):
+        runner.pool.reserve(kv_cache, len(kv_cache) + len(piece))
+    return runner.run([Work(*each, len(each[1])) for each in zip(kv_caches, pieces, strict=True)], 0, None)
+
+
+def assert_batches_give_the_stock_logits(stack, runner):
+    """Unwritten slots hold NaN, so reading another conversation's or a stale one shows."""
+    runner.pool.cache.fill_(torch.nan)
+    rows, kv_caches = torch.randint(VOCABULARY, (3, 170)), [KVCache() for _ in range(3)]
+    expected = stack.model(input_ids=rows.to(stack.device)).logits.cpu()
+    for sizes in ((1, 40, 121), (1, 1, 1), (3, 1, 12), (70, 1, 5), (1, 1, 1), (2, 7, 1)):
+        spans = [slice(len(each), len(each) + size) for each, size in zip(kv_caches, sizes, strict=True)]
+        outputs = run(runner, kv_caches, [row[span] for row, span in zip(rows, spans, strict=True)])
+        for output, whole, span in zip(outputs, expected, spans, strict=True):
+            torch.testing.assert_close(output, whole[span], atol=2e-4, rtol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [{}, {"narrow": False}, {"family": "qwen2", "key_heads": 6}, {"family": "qwen3", "key_heads": 1, "head_dim": 32}],
+)
+def test_the_compiled_layer_gives_the_stock_logits(shape):
+    runner = Runner(stack := model(**shape), CACHE_BYTES)
+    assert isinstance(runner.executor, CompiledExecutor)
+    assert_batches_give_the_stock_logits(stack, runner)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize(("device", "pads"), [("cpu", False), ("cpu", True), *((each, True) for each in GPUS)])
+def test_pytorchs_kernels_and_the_padded_steps_that_a_gpu_records_give_them_too(family, device, pads):
+    stack = ModelSlice(model(family, head_dim=12).model.to(device))  # The compiled kernels take no such heads.
+    runner = Runner(stack, CACHE_BYTES)
+    assert isinstance(runner.executor, TorchExecutor)
+    runner.executor.pads = pads
+    assert_batches_give_the_stock_logits(stack, runner)
+
+
+def test_a_rows_logits_are_the_same_to_the_bit_alone_in_a_batch_and_in_a_prefill():
+    runner, (tokens, other) = Runner(model(), CACHE_BYTES), torch.randint(VOCABULARY, (2, 90))
+    (prefilled,) = run(runner, [KVCache()], [tokens])
+    alone, batched = KVCache(), KVCache()
+    assert torch.equal(torch.cat([run(runner, [alone], [each])[0] for each in tokens.split(1)]), prefilled)
+    together = [run(runner, [KVCache(), batched], [other[:5], each])[1] for each in tokens.split(7)]
+    assert torch.equal(torch.cat(together), prefilled)
+
+
+@pytest.mark.parametrize("narrow", [True, False])
+def test_packing_rounds_no_weight_and_a_product_is_right_for_any_number_of_rows(narrow):
+    weight = torch.randn(2 * PANEL + 5, 37).bfloat16().float()
+    weight[-1, -1] += 0 if narrow else 2**-20
+    packed = pack(weight)
+    assert torch.equal(unpack(packed), weight) and packed.panels.nbytes == 3 * PANEL * 37 * (2 if narrow else 4)
+    for rows in (*range(15), 3000):
+        inputs = torch.randn(rows, 37)
+        torch.testing.assert_close(project(inputs, packed), inputs @ weight.T, atol=1e-4, rtol=1e-4)
+
+
+def test_exp_is_right_to_the_last_bits_and_at_its_limits():
+    @numba.njit
+    def in_place(values):
+        for at in range(0, len(values), LANES):
+            store(values, at, exp(load(values, at)))
+        return values
+
+    values = np.linspace(-87, 88, 4096, dtype=np.float32)
+    np.testing.assert_allclose(in_place(values.copy()), np.exp(values.astype(float)), rtol=2e-7)
+    limits = np.resize(np.float32([-np.inf, -1e30, 0, 1e30, np.inf, np.nan]), LANES)
+    np.testing.assert_array_equal(in_place(limits)[:6], [0, 0, 1, np.inf, np.inf, np.nan])
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_a_model_that_gave_up_its_float32_weights_shares_the_same_ones_and_gives_the_same_gradient(family):
+    def gradient():
+        return torch.autograd.grad(stack.logits(states, 1).square().sum(), states)[0]
+
+    stack, states = model(family), torch.randn(2, 9, 72, requires_grad=True)
+    shared, before = {name: each.clone() for name, each in client_tensors(stack, 2).items()}, gradient()
+    runner = Runner(stack, CACHE_BYTES, adopts=True)
+    assert all(weight.ndim == 1 for weight in stack.layers.parameters())
+    torch.testing.assert_close(client_tensors(stack, 2), shared, atol=0, rtol=0)
+    torch.testing.assert_close(gradient(), before, atol=1e-2, rtol=1e-3)
+    assert_batches_give_the_stock_logits(stack, runner)
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_a_gpus_graphs_share_their_memory_and_give_it_back(device):
+    stack = ModelSlice(model().model.to(device))
+
+    def pools():
+        torch.cuda.empty_cache()
+        return {tuple(each["segment_pool_id"]) for each in torch.cuda.memory_snapshot()} - {(0, 0)}
+
+    before, runner = pools(), Runner(stack, CACHE_BYTES)
+    for count in (1, 2, 4, 8, 16):
+        run(runner, [KVCache() for _ in range(count)], torch.zeros(count, 1, dtype=torch.long))
+    assert len(pools() - before) == 1
+    in_use = torch.cuda.memory_allocated(device)
+    del runner
+    gc.collect()
+    assert torch.cuda.memory_allocated(device) < in_use - CACHE_BYTES // 2
