@@ -9,48 +9,84 @@ import numpy as np
 from splitveil.corpus import Corpus
 from splitveil.model.chat import ChatFormat, Message
 
-REQUEST = "\n\nWrite a long story about that."
-FIRST_TOKEN_PROMPT, LONG_CONTEXT = 512, 2048
+STORY = "{}\n\nWrite a long story about that."
+REWRITE = "Correct any spelling mistakes in this text, and give the whole text back.\n\n{}"
+FIRST_TOKEN_PROMPT, REWRITTEN_PROMPT, LONG_CONTEXT = 512, 128, 2048
+REPEATS, ONCE_FROM = 3, 16  # So many conversations at once take long, and are an average in themselves.
+
+
+class Batch(NamedTuple):
+    prompts: list[str]
+    lengths: list[int]  # in tokens, template included
+    new_tokens: int
 
 
 class Case(NamedTuple):
     name: str
-    prompts: list[str]
-    new_tokens: int
+    batches: list[Batch]  # Each repeat has other prompts, since how many guesses are right depends on the text.
 
 
 class Timed(NamedTuple):
     seconds: float
     tokens: int
-    arrivals: list[list[float]]  # of each conversation's tokens, from its own start
+    arrivals: list[list[float]]  # of each conversation's tokens, from the start of the batch
     replies: list[str]
 
+    def counts(self) -> dict[str, float]:
+        """Decoding is timed from when every conversation has its first token."""
+        began = max((times[0] for times in self.arrivals if times), default=self.seconds)
+        later = [time for times in self.arrivals for time in times if time > began]
+        return {
+            "seconds": self.seconds,
+            "tokens": self.tokens,
+            "decode_seconds": max(later, default=began) - began,
+            "decoded": len(later),
+        }
 
-def make_cases(chat: ChatFormat, context: int, counts: Sequence[int], new_tokens: int) -> list[Case]:
+
+def make_cases(
+    chat: ChatFormat, context: int, counts: Sequence[int], new_tokens: int, repeats: int | None
+) -> list[Case]:
     """Conversations' prompts have 48 to 111 tokens, template included."""
     text = [token for each in Corpus.load().texts("assistant") for token in chat.encode(each.replace("<", " ") + " ")]
-    overhead = len(chat.render([Message("user", REQUEST)]).tokens)
 
-    def prompt(number: int, length: int) -> str:
-        start = number * 100 % (len(text) // 2)
-        return chat.decode(text[start : start + max(length - overhead, 1)]) + REQUEST
+    def length_of(prompt: str) -> int:
+        return len(chat.render([Message("user", prompt)]).tokens)
 
-    cases = [
-        Case(f"{count} at once", [prompt(number, 48 + number * 29 % 64) for number in range(count)], new_tokens)
-        for count in counts
-    ]
-    for length, tokens in ((FIRST_TOKEN_PROMPT, 1), (LONG_CONTEXT, new_tokens)):
+    def case(name: str, request: str, count: int, length: int | None, tokens: int, times: int) -> Case:
+        batches = []
+        for repeat in range(repeats or times):
+            prompts = []
+            for number in range(repeat * count, (repeat + 1) * count):
+                start, size = number * 100 % (len(text) // 2), length or 48 + (number + 1) * 29 % 64
+                prompts.append(request.format(chat.decode(text[start:][: max(size - length_of(request), 1)])))
+            batches.append(Batch(prompts, list(map(length_of, prompts)), tokens))
+        return Case(name, batches)
+
+    cases = [case(f"{n} at once", STORY, n, None, new_tokens, 1 if n >= ONCE_FROM else REPEATS) for n in counts]
+    for name, request, length, tokens, times in (
+        ("rewriting", REWRITE, REWRITTEN_PROMPT, new_tokens, REPEATS),
+        (f"{FIRST_TOKEN_PROMPT}-token prompt", STORY, FIRST_TOKEN_PROMPT, 1, REPEATS),
+        (f"{LONG_CONTEXT}-token prompt", STORY, LONG_CONTEXT, new_tokens, 1),
+    ):
         if length + 2 * tokens < context:
-            cases.append(Case(f"{length}-token prompt", [prompt(0, length)], tokens))
+            cases.append(case(name, request, 1, length, tokens, times))
     return cases
 
 
+def rates(runs: Sequence[dict[str, float]]) -> dict[str, Any]:
+    """Tokens a second count the whole wait, prompts included. Both rates are over all the runs together."""
+    total = {key: sum(run[key] for run in runs) for key in runs[0]}
+    return {
+        "tokens_a_second": total["tokens"] / total["seconds"],
+        "decoded_a_second": total["decoded"] / total["decode_seconds"] if total["decoded"] else None,
+    }
+
+
 def speed_statistics(runs: Sequence[Timed]) -> dict[str, Any]:
-    """Tokens a second count the whole wait, prompts included."""
     gaps = [1000 * (late - early) for run in runs for times in run.arrivals for early, late in pairwise(times)]
     firsts = [1000 * times[0] for run in runs for times in run.arrivals if times]
-    return {
-        "tokens_a_second": float(np.median([run.tokens / run.seconds for run in runs])),
+    return rates([run.counts() for run in runs]) | {
         "first_token_ms": float(np.median(firsts)) if firsts else None,
         "p50_ms": float(np.median(gaps)) if gaps else None,
         "p99_ms": float(np.quantile(gaps, 0.99)) if gaps else None,

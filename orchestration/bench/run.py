@@ -1,4 +1,4 @@
-"""This starts nodes and a baseline of its own, times both, and shows the result."""
+"""This starts nodes and a baseline of its own, times them and any peer in turns, and shows the result."""
 
 import os
 import tempfile
@@ -7,13 +7,15 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
 from orchestration.bench import split, unsplit
-from orchestration.bench.cases import speed_statistics
+from orchestration.bench.cases import rates, speed_statistics
+from orchestration.bench.llama_cpp import EXACT_FORMATS, FORMATS, check_program, time_llama_cpp
 from orchestration.home import Home
 from orchestration.nodes import processes
 from orchestration.nodes.options import NodeOptions
@@ -22,7 +24,16 @@ from orchestration.terminal import out, progress_bars, show
 from splitveil.progress import tracked
 
 
-def run_bench(options: NodeOptions, counts: Sequence[int], new_tokens: int, repeats: int) -> dict[str, Any]:
+def run_bench(
+    options: NodeOptions,
+    counts: Sequence[int],
+    new_tokens: int,
+    repeats: int | None,
+    round_trips: Sequence[float],
+    llama_cpp: Path | None,
+) -> dict[str, Any]:
+    if llama_cpp:
+        check_program(llama_cpp)
     with (
         tempfile.TemporaryDirectory(prefix="splitveil-") as folder,
         processes.running(home := Home(Path(folder)), options),
@@ -34,39 +45,62 @@ def run_bench(options: NodeOptions, counts: Sequence[int], new_tokens: int, repe
         assert record is not None
         served = record.options
         model = str(served.model), options.device or str(served.device), str(served.dtype)
-        os.environ.pop("GOMP_SPINCOUNT", None)  # It suits two nodes, and would slow the baseline.
-        cases, about = baseline.submit(unsplit.prepare, model, counts, new_tokens).result()
-        warm_up = cases[0]._replace(new_tokens=4)
+        os.environ.pop("GOMP_SPINCOUNT", None)  # It suits two nodes, and would slow the baseline and the peer.
+        cases, about = baseline.submit(unsplit.prepare, model, counts, new_tokens, repeats).result()
+        converted = {form: home.path / f"{form}.gguf" for form in FORMATS} if llama_cpp else {}
+        for form in tracked(list(converted), "Converting for llama.cpp", progress):
+            baseline.submit(unsplit.convert, model, converted[form], form).result()
+        warm_up = cases[0].batches[0]._replace(new_tokens=4)
         split.converse(home, session, warm_up)
         baseline.submit(unsplit.generate, model, warm_up).result()
         results = {}
         for case in tracked(cases, "Timing", progress):
-            ours, theirs = [], []
-            # They take turns, so that a change in the machine's load falls on both.
-            for _ in range(repeats):
-                timed, seen = split.converse(home, session, case)
-                whole, peak = baseline.submit(unsplit.generate, model, case).result()
+            ours, traffic, theirs, same = [], [], [], []
+            peers: dict[str, list[dict[str, float]]] = {form: [] for form in converted}
+            # They take turns, so that a change in the machine's load falls on all.
+            for batch in case.batches:
+                timed, seen = split.converse(home, session, batch)
                 ours.append(timed)
+                traffic.append(seen)
+                sizes = len(batch.prompts), round(mean(batch.lengths)), round(timed.tokens / len(batch.prompts))
+                for form, weights in converted.items():
+                    assert llama_cpp is not None
+                    peers[form].append(time_llama_cpp(llama_cpp, weights, about["threads"], *sizes))
+                whole, peak = baseline.submit(unsplit.generate, model, batch).result()
                 theirs.append(whole)
-            same = sum(a == b for a, b in zip(timed.replies, whole.replies, strict=True))
-            both = {"split": speed_statistics(ours) | seen, "generate": speed_statistics(theirs) | {"peak_mib": peak}}
-            results[case.name] = both | {"same_replies": same / len(case.prompts)}
+                same += [a == b for a, b in zip(timed.replies, whole.replies, strict=True)]
+            results[case.name] = {
+                "split": speed_statistics(ours) | split.summed(traffic),
+                "generate": speed_statistics(theirs) | {"peak_mib": peak},
+                **{f"llama.cpp {form}": rates(runs) for form, runs in peers.items()},
+                "same_replies": mean(same),
+            }
+        alone = [case for case in cases if case.name in ("1 at once", "rewriting")]
         about |= served.model_dump(include={"model", "split", "device", "dtype"})
-        return about | {"logging_ms": split.logging_ms(home), "cases": results}
+        delayed = split.over_a_network(home, model[1], alone, round_trips, progress)
+        return about | {"logging_ms": split.logging_ms(home), "cases": results, "round_trips": delayed}
 
 
 def show_bench(result: dict[str, Any]) -> None:
     show("{model}, {dtype} on {device}, {threads} threads, cut at layer {split}".format(**result))
-    table = Table("", "tokens/s", "first ms", "p50 ms", "p99 ms", "B/token", "MiB", box=box.SIMPLE_HEAD, padding=0)
+    table = Table("", "tokens/s", "decoding", "first ms", "p99 ms", "trips", "MiB", box=box.SIMPLE_HEAD, padding=0)
+    keys = "tokens_a_second", "decoded_a_second", "first_token_ms", "p99_ms", "round_trips_a_token"
     for name, case in result["cases"].items():
-        for kind in ("split", "generate"):
-            own = case[kind]
-            keys = "tokens_a_second", "first_token_ms", "p50_ms", "p99_ms", "bytes_a_token"
-            cells = ["" if own.get(key) is None else f"{own[key]:.{int(own[key] < 100)}f}" for key in keys]
+        timed = {kind: own for kind, own in case.items() if isinstance(own, dict)}
+        for kind, own in timed.items():
             memory = "+".join(f"{value:.0f}" for key, value in own.items() if key.endswith("_mib"))
-            table.add_row(f"{name}, {kind}", *cells, memory)
+            table.add_row(f"{name}, {kind}", *(_number(own.get(key)) for key in keys), memory)
+        if peers := [timed[kind] for form in EXACT_FORMATS if (kind := f"llama.cpp {form}") in timed]:
+            ratios = [timed["split"][key] / max(own[key] for own in peers) for key in keys[:2] if peers[0][key]]
+            table.add_row("  over the faster exact one", *(f"{ratio:.2f}x" for ratio in ratios))
+        table.add_section()
+    for row in result["round_trips"]:
+        table.add_row("{case}, {measured_ms:.0f} ms away".format(**row), *(_number(row.get(key)) for key in keys))
     out.print(table)
-    trips = max(case["split"]["round_trips_a_token"] for case in result["cases"].values())
     same = min(case["same_replies"] for case in result["cases"].values())
-    show(f"Round trips for a token: at most {trips:.2f}. Replies equal to generate's: at least {same:.0%}.")
-    show("Streaming the weights once takes {floor_ms:.1f} ms, and logging a step {logging_ms:.2f} ms.".format(**result))
+    show("Tokens a second count the whole wait. Decoding leaves out the prompts. Trips are round trips for a token.")
+    show(f"Replies equal to generate's: at least {same:.0%}. Logging a step takes {result['logging_ms']:.2f} ms.")
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.{(value < 100) + (value < 10)}f}"

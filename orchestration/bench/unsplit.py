@@ -4,12 +4,14 @@ import resource
 import time
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
 
-from orchestration.bench.cases import Case, Timed, make_cases
+from orchestration.bench.cases import Batch, Case, Timed, make_cases
+from orchestration.bench.llama_cpp import write_gguf
 from provider_node.service.model import Model
 from splitveil.model.chat import Message
 
@@ -23,21 +25,19 @@ def _loaded(source: str, device: str, dtype: str) -> tuple[Model, Any]:
     return ours, stock.to(device)
 
 
-def prepare(model: tuple[str, str, str], counts: Sequence[int], new_tokens: int) -> tuple[list[Case], dict[str, Any]]:
-    ours, stock = _loaded(*model)
-    size = sum(weight.nbytes for weight in stock.parameters())
-    # A buffer far larger than any processor's cache stands for the weights, and spares a second copy of them.
-    buffer, times = torch.ones(min(size, 1 << 29) // 4, device=stock.device), []
-    for _ in range(10):
-        start = time.perf_counter()
-        buffer.sum().item()
-        times.append(time.perf_counter() - start)
-    about = {"threads": torch.get_num_threads(), "floor_ms": 1000 * min(times) * size / buffer.nbytes}
-    return make_cases(ours.chat, ours.stack.context, counts, new_tokens), about
+def prepare(
+    model: tuple[str, str, str], counts: Sequence[int], new_tokens: int, repeats: int | None
+) -> tuple[list[Case], dict[str, Any]]:
+    ours, _ = _loaded(*model)
+    return make_cases(ours.chat, ours.stack.context, counts, new_tokens, repeats), {"threads": torch.get_num_threads()}
 
 
-def generate(model: tuple[str, str, str], case: Case) -> tuple[Timed, float]:
-    """Time the case as one batch, and give this process's peak memory in MiB."""
+def convert(model: tuple[str, str, str], path: Path, form: str) -> None:
+    write_gguf(_loaded(*model)[1], path, form)
+
+
+def generate(model: tuple[str, str, str], batch: Batch) -> tuple[Timed, float]:
+    """Time the batch, and give this process's peak memory in MiB."""
     (ours, stock), times = _loaded(*model), list[float]()
     stop = ours.chat.tokenizer.eos_token_id
 
@@ -47,13 +47,13 @@ def generate(model: tuple[str, str, str], case: Case) -> tuple[Timed, float]:
         return scores
 
     start = time.perf_counter()
-    rows = [ours.chat.render([Message("user", prompt)]).tokens for prompt in case.prompts]
+    rows = [ours.chat.render([Message("user", prompt)]).tokens for prompt in batch.prompts]
     longest = max(map(len, rows))
     padded = torch.tensor([[-1] * (longest - len(row)) + row for row in rows], device=stock.device)
     made = stock.generate(
         input_ids=padded.clamp_min(0),
         attention_mask=(padded >= 0).long(),
-        max_new_tokens=case.new_tokens,
+        max_new_tokens=batch.new_tokens,
         do_sample=False,
         pad_token_id=stop,
         logits_processor=[note_time],

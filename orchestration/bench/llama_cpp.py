@@ -1,0 +1,66 @@
+"""This times the peer of the split, llama.cpp, by its own benchmark program and on the same weights and lengths."""
+
+import json
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+from shutil import which
+from typing import Any
+
+from splitveil.errors import BadInput, Fault
+
+EXACT_FORMATS = "F32", "BF16"
+FORMATS = *EXACT_FORMATS, "Q8_0"
+
+
+def check_program(program: Path) -> None:
+    if not which(program):
+        raise BadInput(f"--llama-cpp takes llama.cpp's program llama-batched-bench, and {program} is no program")
+    if not find_spec("gguf"):
+        raise BadInput("--llama-cpp needs the package gguf, to convert the weights; run `pip install gguf`")
+
+
+def write_gguf(model: Any, path: Path, form: str) -> None:
+    """The file is only for timing: it has no tokenizer, and its rotary rows are not in llama.cpp's order."""
+    import gguf
+
+    config, kind = model.config, gguf.GGMLQuantizationType[form]
+    if config.model_type not in ("llama", "mistral"):
+        raise BadInput(f"--llama-cpp converts Llama and Mistral models, and this is a {config.model_type}")
+    writer = gguf.GGUFWriter(path, "llama")
+    for add, value in (
+        (writer.add_block_count, config.num_hidden_layers),
+        (writer.add_context_length, config.max_position_embeddings),
+        (writer.add_embedding_length, config.hidden_size),
+        (writer.add_feed_forward_length, config.intermediate_size),
+        (writer.add_head_count, config.num_attention_heads),
+        (writer.add_head_count_kv, config.num_key_value_heads),
+        (writer.add_layer_norm_rms_eps, config.rms_norm_eps),
+        (writer.add_vocab_size, config.vocab_size),
+    ):
+        add(value)
+    writer.add_tokenizer_model("none")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.named_parameters():
+        own = kind if weight.ndim == 2 else gguf.GGMLQuantizationType.F32
+        values = gguf.quantize(weight.detach().float().cpu().numpy(), own)
+        writer.add_tensor(str(names.get_name(name, [".weight"])), values, raw_dtype=own)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def time_llama_cpp(program: Path, weights: Path, threads: int, count: int, prompt: int, reply: int) -> dict[str, float]:
+    """Times `count` conversations as one batch. The prefill gives a reply's first token, so it decodes one fewer."""
+    steps = max(reply - 1, 0)
+    sizes = {"-t": threads, "-c": count * (prompt + reply + 256), "-npp": prompt, "-ntg": steps, "-npl": count}
+    command = [str(program.absolute()), "-m", str(weights), "--output-format", "jsonl"]
+    done = subprocess.run(
+        command + [str(part) for pair in sizes.items() for part in pair], capture_output=True, text=True
+    )
+    if done.returncode or "{" not in done.stdout:
+        raise Fault("llama.cpp failed: " + done.stderr.strip().rpartition("\n")[2])
+    # With no step to decode, it prints a rate that is not JSON.
+    row = json.loads(done.stdout[done.stdout.index("{") :].replace("-nan", "NaN").replace("nan", "NaN"))
+    return {"seconds": row["t"], "tokens": count * (steps + 1), "decode_seconds": row["t_tg"], "decoded": count * steps}
