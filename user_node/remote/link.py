@@ -83,6 +83,7 @@ class ConverseStream:
         self._ledger = ledger or ConversationLedger()
         self._sent: list[tuple[bytes, RequestRow]] = []
         self._closed, self._end = False, 0
+        self._handle = 0  # It names the conversation in a Decode call. A provider that gives none takes no such calls.
         self._open()
 
     def exchange(self, start: int, states: Tensor, sampling: wire.Sampling, taken: int = 0) -> int | Tensor:
@@ -147,7 +148,7 @@ class ConverseStream:
         self._call.cancel()
 
     def _open(self) -> None:
-        self._handle: int = 0  # A provider that gives none takes no Decode calls.
+        self._handle = 0
         self._outbox: SimpleQueue[wire.ConverseRequest | None] = SimpleQueue()
         self._call: Any = self._remote.stub.Converse(iter(self._outbox.get, None))
         self._replies: Iterator[wire.ConverseReply] = reassembled(self._call)

@@ -31,7 +31,7 @@ def attend_blocks(
     result = np.empty((len(qkv), qkv.shape[1] - len(cache) * width), np.float32)
     count = len(blocks) - 1
     for task in numba.prange(key_heads * count):
-        head, turn = divmod(np.intp(task), count)
+        head, turn = divmod(int(np.intp(task)), count)
         # A prefill's later blocks see more keys, so each thread takes blocks from both ends.
         block = count - 1 - turn // 2 if turn % 2 else turn // 2
         _block(qkv, cache, head, blocks[block], blocks[block + 1], starts, positions, result)

@@ -105,5 +105,5 @@ def project(inputs: Floats, weight: Packed) -> Floats:
     block = max(CACHED_INPUTS // (depth * ROWS), 4) * ROWS
     for first in range(0, rows, block):
         for panel in numba.prange(len(panels)):
-            _panel(inputs, first, min(first + block, rows), panels, np.intp(panel), result)
+            _panel(inputs, first, min(first + block, rows), panels, int(np.intp(panel)), result)
     return result if result.shape[1] == weight.outputs else result[:, : weight.outputs].copy()
