@@ -23,6 +23,16 @@ from orchestration.scripts.session import Session
 from orchestration.terminal import out, progress_bars, show
 from splitveil.progress import tracked
 
+COLUMNS = {
+    "tokens/s": "tokens_a_second",
+    "decoding": "decoded_a_second",
+    "first": "first_token_ms",
+    "p50": "p50_ms",
+    "p99": "p99_ms",
+    "trips": "round_trips_a_token",
+    "bytes": "bytes_a_token",
+}
+
 
 def run_bench(
     options: NodeOptions,
@@ -83,23 +93,31 @@ def run_bench(
 
 def show_bench(result: dict[str, Any]) -> None:
     show("{model}, {dtype} on {device}, {threads} threads, cut at layer {split}".format(**result))
-    table = Table("", "tokens/s", "decoding", "first ms", "p99 ms", "trips", "MiB", box=box.SIMPLE_HEAD, padding=0)
-    keys = "tokens_a_second", "decoded_a_second", "first_token_ms", "p99_ms", "round_trips_a_token"
+    table = Table("", *COLUMNS, "MiB", box=box.SIMPLE_HEAD, padding=0)
     for name, case in result["cases"].items():
+        table.add_row(name, style="bold")
         timed = {kind: own for kind, own in case.items() if isinstance(own, dict)}
         for kind, own in timed.items():
             memory = "+".join(f"{value:.0f}" for key, value in own.items() if key.endswith("_mib"))
-            table.add_row(f"{name}, {kind}", *(_number(own.get(key)) for key in keys), memory)
+            table.add_row(f" {kind}", *(_number(own.get(key)) for key in COLUMNS.values()), memory)
         if peers := [timed[kind] for form in EXACT_FORMATS if (kind := f"llama.cpp {form}") in timed]:
-            ratios = [timed["split"][key] / max(own[key] for own in peers) for key in keys[:2] if peers[0][key]]
-            table.add_row("  over the faster exact one", *(f"{ratio:.2f}x" for ratio in ratios))
-        table.add_section()
-    for row in result["round_trips"]:
-        table.add_row("{case}, {measured_ms:.0f} ms away".format(**row), *(_number(row.get(key)) for key in keys))
+            keys = [key for key in list(COLUMNS.values())[:2] if peers[0][key]]
+            table.add_row(
+                " split / peer", *(f"{timed['split'][key] / max(own[key] for own in peers):.2f}x" for key in keys)
+            )
+        for row in result["round_trips"]:
+            if row["case"] == name:
+                table.add_row(
+                    f" {row['measured_ms']:.0f} ms away", *(_number(row.get(key)) for key in COLUMNS.values())
+                )
     out.print(table)
     same = min(case["same_replies"] for case in result["cases"].values())
-    show("Tokens a second count the whole wait. Decoding leaves out the prompts. Trips are round trips for a token.")
-    show(f"Replies equal to generate's: at least {same:.0%}. Logging a step takes {result['logging_ms']:.2f} ms.")
+    show("Tokens a second count the whole wait, and decoding leaves out the prompts. Times are in ms.")
+    show(
+        "Round trips and bytes are for one token. The peer is the faster of llama.cpp's F32 and BF16, if it was timed."
+    )
+    show(f"Replies equal to generate's: at least {same:.0%}.")
+    show("Streaming the weights once takes {floor_ms:.1f} ms, and logging a step {logging_ms:.2f} ms.".format(**result))
 
 
 def _number(value: float | None) -> str:

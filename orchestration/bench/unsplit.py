@@ -28,8 +28,24 @@ def _loaded(source: str, device: str, dtype: str) -> tuple[Model, Any]:
 def prepare(
     model: tuple[str, str, str], counts: Sequence[int], new_tokens: int, repeats: int | None
 ) -> tuple[list[Case], dict[str, Any]]:
-    ours, _ = _loaded(*model)
-    return make_cases(ours.chat, ours.stack.context, counts, new_tokens, repeats), {"threads": torch.get_num_threads()}
+    ours, stock = _loaded(*model)
+    about = {"threads": torch.get_num_threads(), "floor_ms": _floor_ms(stock)}
+    return make_cases(ours.chat, ours.stack.context, counts, new_tokens, repeats), about
+
+
+def _floor_ms(stock: Any) -> float:
+    """Time one reading of the weights. On a CPU, those that bfloat16 holds exactly are read as bfloat16."""
+    size = sum(
+        2 * weight.numel() if weight.is_cpu and torch.equal(weight.bfloat16(), weight) else weight.nbytes
+        for weight in stock.parameters()
+    )
+    # A buffer far larger than any processor's cache stands for the weights, and spares a second copy of them.
+    buffer, times = torch.ones(min(size, 1 << 29) // 4, device=stock.device), []
+    for _ in range(10):
+        start = time.perf_counter()
+        buffer.sum().item()
+        times.append(time.perf_counter() - start)
+    return float(1000 * min(times) * size / buffer.nbytes)
 
 
 def convert(model: tuple[str, str, str], path: Path, form: str) -> None:

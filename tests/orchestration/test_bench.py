@@ -31,7 +31,10 @@ def test_bench_gets_generates_replies_for_one_state_and_one_round_trip_a_token(
 
     show_bench(result)
     shown = capsys.readouterr().out
-    assert "2 at once, split" in shown and "2 at once, generate" in shown and "generate's: at least 100%" in shown
+    assert (
+        all(each in shown for each in ("2 at once", " split ", " generate ", " ms away"))
+        and "generate's: at least 100%" in shown
+    )
 
 
 def test_the_rate_counts_the_whole_wait_and_gaps_stay_within_a_conversation():
