@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from orchestration.home import Home, Launch
 from orchestration.nodes.dealers import UsersDealer, pinned_dealer
@@ -18,11 +18,13 @@ from splitveil.errors import BadInput
 from splitveil.v1.user_pb2_grpc import add_UserServicer_to_server
 from splitveil.wire.certificates import Authority, request_certificate
 from splitveil.wire.transport import address_of, listen
-from user_node.conversation import SessionFactory
 from user_node.endpoint.token import endpoint_token
-from user_node.service.chat import ChatService
 from user_node.settings import DEFAULT_SCHEME, is_sealed, settings_of
 from user_node.standin.policy import Policy
+
+if TYPE_CHECKING:  # Every command imports this module, and only a node should wait for these.
+    from user_node.conversation import SessionFactory
+    from user_node.service.chat import ChatService
 
 _TURN_SECONDS = 0.001  # A thread waits so long for a busy one after each call that blocks.
 
@@ -30,8 +32,8 @@ _TURN_SECONDS = 0.001  # A thread waits so long for a busy one after each call t
 class _Backing(NamedTuple):
     """A provider or an upstream answers this node's conversations, through these."""
 
-    sessions: SessionFactory
-    service: ChatService
+    sessions: "SessionFactory"
+    service: "ChatService"
     options: NodeOptions
     provider: str = ""
     local: bool = False

@@ -15,7 +15,7 @@ from user_node.standin.text.date_cues import is_public_by_its_words
 from user_node.standin.text.dates import as_date, common_spellings
 from user_node.standin.text.matcher import LONGEST_KEY, Condition, Entry, PhraseMatcher
 from user_node.standin.text.people import is_common_name
-from user_node.standin.text.places import is_known_place
+from user_node.standin.text.places import is_country, is_known_place
 from user_node.standin.text.quantities import is_quantity
 from user_node.standin.text.spelling import LETTERS, core, fold, joined
 from user_node.standin.text.wordlists import KEPT_WORDS, STOP_WORDS, TITLES, is_particle, listed, word_set
@@ -89,8 +89,10 @@ class Watchlist:
             if word != fold(value) and word in value.split() and is_particle(word, value):
                 return True
             is_service = kind in OPAQUE and listed(word, "known_terms", "known_organisations")
-            is_its_city = kind == Kind.ORGANISATION and is_known_place(word)
-            is_plain = is_service or is_its_city or self._is_everyday(word)
+            is_where_it_is = (kind == Kind.ORGANISATION and is_known_place(word)) or (
+                kind == Kind.PLACE and is_country(word)
+            )
+            is_plain = is_service or is_where_it_is or self._is_everyday(word)
             return kind != Kind.PERSON and word != fold(value) and is_plain
 
         if len(joined(value)) >= (3 if kind == Kind.NUMBER else 2):
