@@ -29,6 +29,7 @@ def build() -> Typer:
         bench,
         chat,
         clients,
+        compare,
         demo,
         evaluate,
         log,
@@ -55,6 +56,7 @@ def build() -> Typer:
     ):
         for command in commands:
             app.command()(command)
+    app.command(cls=compare.InOrder)(compare.compare)
     app.add_typer(log.log, name="log")
     app.add_typer(log.record, name="record")
     app.add_typer(measure.measure, name="measure")

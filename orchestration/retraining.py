@@ -21,6 +21,13 @@ from user_node.training.loop import fresh_key, optimise
 ORIGIN_FILE = "trained-from.txt"
 
 
+def check_retraining(scheme: Scheme, split: int, depth: int, dtype: str) -> None:
+    if dtype != "float32":
+        raise BadInput("a model is trained in float32; give --dtype when it is served")
+    if not 0 < split < depth:
+        raise BadInput(f"{scheme.name} needs layers on both sides: give --split from 1 to {depth - 1}")
+
+
 def retrain(
     scheme: Scheme, settings: TrainingSettings, options: NodeOptions, folder: Path, progress: Progress
 ) -> dict[str, float]:
@@ -29,13 +36,10 @@ def retrain(
     assert method is not None
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} is not empty; serve it with --model, or name a new folder with --to")
-    if options.dtype not in (None, "float32"):
-        raise BadInput("a model is trained in float32; give --dtype when it is served")
     progress("Loading the model", 0, 1)
     model = Model.load(options.model or DEFAULT_MODEL, options.device or "auto")
     stack, split = model.stack, default_split(model.stack) if options.split is None else options.split
-    if not 0 < split < stack.depth:
-        raise BadInput(f"{scheme.name} needs layers on both sides: give --split from 1 to {stack.depth - 1}")
+    check_retraining(scheme, split, stack.depth, options.dtype or "float32")
     progress("Loading the model", 1, 1)
     key = Key.load(checkpoint, str(stack.device)) if checkpoint.exists() else None
     fixed = {"scheme": scheme.name, "model": model.fingerprint, "split": split}

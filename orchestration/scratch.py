@@ -34,20 +34,36 @@ def scratch_pair(
 
     A dealer starts if `sealed` asks for one, and adds each conversation's seed to `dealer_seeds`.
     """
-    with tempfile.TemporaryDirectory(prefix="splitveil-") as name:
-        home, engine = Path(name), Engine()
-        authority = Authority(home / "provider" / "tls")
-        authority.enrol(home / "user" / "tls", "scratch")
-        if secret:
-            write_private(home / "user" / "secret", secret)
-        server, port = listen("127.0.0.1", 0, authority.server())
-        dealer = ScratchDealer(home / "dealer", seeds=dealer_seeds)
-        config = ProviderConfig(split, tail, find_dealer=partial(dealer.access, Role.PROVIDER))
-        address, find_dealer = address_of("127.0.0.1", port), partial(dealer.access, Role.USER)
-        with (
-            closing(engine),
-            closing(dealer),
-            serving(server, model, config, home / "provider", engine),
-            Client(home / "user", address, str(model.stack.device), plugins, find_dealer=find_dealer) as client,
-        ):
-            yield client
+    with (
+        tempfile.TemporaryDirectory(prefix="splitveil-") as name,
+        pair_in(Path(name), model, split, plugins, tail, secret, dealer_seeds) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def pair_in(
+    home: Path,
+    model: Model,
+    split: int,
+    plugins: Sequence[str],
+    tail: int,
+    secret: bytes | None,
+    dealer_seeds: list[bytes] | None = None,
+) -> Iterator[Client]:
+    """This pair leaves its files in a home of the caller's."""
+    engine, authority = Engine(), Authority(home / "provider" / "tls")
+    authority.enrol(home / "user" / "tls", "scratch")
+    if secret:
+        write_private(home / "user" / "secret", secret)
+    server, port = listen("127.0.0.1", 0, authority.server())
+    dealer = ScratchDealer(home / "dealer", seeds=dealer_seeds)
+    config = ProviderConfig(split, tail, find_dealer=partial(dealer.access, Role.PROVIDER))
+    address, find_dealer = address_of("127.0.0.1", port), partial(dealer.access, Role.USER)
+    with (
+        closing(engine),
+        closing(dealer),
+        serving(server, model, config, home / "provider", engine),
+        Client(home / "user", address, str(model.stack.device), plugins, find_dealer=find_dealer) as client,
+    ):
+        yield client

@@ -1,13 +1,16 @@
 """Finding schemes and attacks: ours in their packages, and a researcher's in a file or module of their own."""
 
+import hashlib
 import importlib
 import importlib.util
 import pkgutil
+import site
 import sys
-from collections.abc import Iterable
+import sysconfig
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from splitveil.errors import BadInput, first_line
 
@@ -17,8 +20,15 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
+class _Loaded(NamedTuple):
+    module: ModuleType
+    files: dict[str, Path]  # by module
+    digest: str
+
+
 Found = TypeVar("Found", bound=Named)
-_loaded: dict[str, ModuleType] = {}
+_OUR_PACKAGES = "splitveil", "splitveil_client", "user_node", "provider_node", "dealer_node", "orchestration"
+_loaded: dict[str, _Loaded] = {}
 
 
 def discover(kind: type[Found], package: str | None, plugins: Iterable[str] = ()) -> dict[str, Found]:
@@ -39,10 +49,43 @@ def loaded() -> list[str]:
     return list(_loaded)
 
 
+def refresh(plugins: Sequence[str]) -> str:
+    """Loads again each plugin whose code has changed since it was loaded, and gives a digest of them all."""
+    for plugin in plugins:
+        if plugin in _loaded and _loaded[plugin].digest != _digest(_loaded[plugin].files.values()):
+            for name in _loaded.pop(plugin).files:
+                sys.modules.pop(name, None)
+        _load(plugin)
+    return hashlib.sha256(repr(sorted(_loaded[plugin].digest for plugin in plugins)).encode()).hexdigest()
+
+
+def own_code() -> str:
+    """Gives a digest of splitveil's own source, to which a researcher may have added a scheme or an attack."""
+    root = Path(__file__).parents[1]
+    return _digest(path for package in _OUR_PACKAGES for path in sorted((root / package).rglob("*.py")))
+
+
+def _digest(paths: Iterable[Path]) -> str:
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths if path.is_file())).hexdigest()
+
+
 def _load(plugin: str) -> ModuleType:
     if plugin not in _loaded:
-        _loaded[plugin] = _import(plugin)
-    return _loaded[plugin]
+        before = set(sys.modules)
+        module = _import(plugin)
+        # The modules that it brought in count as its code, unless they are ours or an installed library's.
+        brought = {
+            name: each for name, each in sorted(sys.modules.items()) if name not in before and _is_local(name, each)
+        }
+        files = {name: Path(each.__file__ or "") for name, each in (brought | {module.__name__: module}).items()}
+        _loaded[plugin] = _Loaded(module, files, _digest(files.values()))
+    return _loaded[plugin].module
+
+
+def _is_local(name: str, module: ModuleType) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__") or ""
+    installed = file.startswith((sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()))
+    return Path(file).is_absolute() and not installed and name.partition(".")[0] not in _OUR_PACKAGES
 
 
 def _import(plugin: str) -> ModuleType:
@@ -51,7 +94,8 @@ def _import(plugin: str) -> ModuleType:
         if spec is None or spec.loader is None:
             return importlib.import_module(plugin)
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        # Cached bytecode would hide an edit that kept the file's size and came within the same second.
+        exec(compile(Path(plugin).read_bytes(), plugin, "exec", dont_inherit=True), vars(module))
         return module
     except Exception as error:  # It is someone else's code.
         raise BadInput(f"cannot load the plugin {plugin}: {type(error).__name__}: {first_line(error)}") from None

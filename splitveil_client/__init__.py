@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from orchestration.comparison.conditions import Schemes
+from orchestration.comparison.results import PointResult, Results, Row, Run
 from orchestration.home import DEFAULT_HOME, Home
 from orchestration.nodes.dealers import UsersDealer
 from splitveil.errors import BadInput, Fault, SplitveilError
@@ -17,13 +20,28 @@ __all__ = [
     "Client",
     "Conversation",
     "Fault",
+    "PointResult",
     "Policy",
+    "Results",
+    "Row",
+    "Run",
     "SplitveilError",
     "Turn",
     "Upstream",
+    "compare",
     "connect",
     "upstream",
 ]
+
+
+def compare(script: Path | str | None = None, schemes: Schemes = (), **options: Any) -> Results:
+    """Does what `splitveil compare` does, and takes its options by name. No node needs to run.
+
+    `schemes` maps each name to the values of its settings, as in `{"noise": {"scale": [1, 2]}, "tag": {}}`.
+    """
+    from orchestration.comparison import run  # The attacks and the plots take seconds to load.
+
+    return run.compare(script, schemes, **options)
 
 
 def connect(

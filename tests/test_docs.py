@@ -79,6 +79,7 @@ def test_pages_that_the_code_names_exist():
     ("page", "example"),
     [
         ("README.md", "library.py"),
+        ("docs/compare.md", "compare.py"),
         ("docs/extending.md", "noise_scheme.py"),
         ("docs/extending.md", "angle_attack.py"),
         ("docs/extending.md", "locker_recognizer.py"),

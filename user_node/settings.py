@@ -24,6 +24,7 @@ from user_node.standin.policy import Policy
 DEFAULT_SCHEME = "standin"
 ENDPOINT_NAME = re.compile("openai-[0-9a-f]{12}")  # A conversation's retries and branches share such a name.
 DEFAULT_LENGTH = 256  # tokens of a conversation that a key holds for
+ANSWER_TOKENS = 48  # in the reply to a question that measures quality
 _DECODING = ("max_new_tokens", "temperature", "top_p")
 
 Wire = Literal["bfloat16", "float16"]

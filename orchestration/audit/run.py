@@ -35,20 +35,25 @@ def run_audit(
     budget: str,
     progress: Progress,
     corpus: Path | None = None,
-    source: str | None = None,
+    source: str | Model | None = None,
     device: str = "auto",
     plugins: Sequence[str] = (),
     attacker_model: str | None = None,
     redact: bool = False,
+    cache: Path | None = None,
+    secret: bytes | None = None,
 ) -> Audit:
-    """Writes audit.json and report.html. `source` is where the model is, if not where the log says."""
+    """Writes audit.json and report.html. `source` is the model or its place, if that is not where the log says.
+
+    Homes that are compared share the attacks' `cache`, and the `secret` from which their imitations are drawn.
+    """
     if not home.log.exists() and not home.upstream_record.exists():
         raise BadInput(
             f"there is no log at {home.log} and no upstream record; run a conversation first, without --no-record"
         )
     text = Corpus.load(corpus)
     inference = InferenceAuditor(text, BUDGETS[budget], progress, attacker_model, device)
-    auditor = LogAuditor(home, plugins, inference=inference)
+    auditor = LogAuditor(home, plugins, secret, inference=inference)
 
     def examine(log: Log) -> bool:
         """Examines each model that the log holds a conversation with, and returns whether there was one."""
@@ -57,7 +62,7 @@ def run_audit(
         for fingerprint in used:
             model = _load_model(log, fingerprint, source, device, progress)
             model.check_cut(max(call.split for call in calls if call.model == fingerprint))
-            public = Public(model, text, BUDGETS[budget], home.provider.folder / "cache", progress)
+            public = Public(model, text, BUDGETS[budget], cache or home.provider.folder / "cache", progress)
             auditor.examine(log, model, public, [each for each in recorded if each.entry.model == fingerprint])
         auditor.missing_turns += sum(len(each.digests) for each in recorded if each.entry.model not in used)
         return bool(used)
@@ -78,15 +83,19 @@ def run_audit(
             audit = add_upstream(audit, home.upstream_record, text, inference)
     if redact:
         audit = redacted(audit)
-    write_private(home.path / "audit.json", json.dumps(audit.result.to_dict(), indent=1).encode())
-    write_private(home.path / "report.html", render(*audit).encode())
+    write_audit(home, audit)
     return audit
 
 
-def _load_model(log: Log, fingerprint: str, source: str | None, device: str, progress: Progress) -> Model:
+def write_audit(home: Home, audit: Audit) -> None:
+    write_private(home.path / "audit.json", json.dumps(audit.result.to_dict(), indent=1).encode())
+    write_private(home.path / "report.html", render(*audit).encode())
+
+
+def _load_model(log: Log, fingerprint: str, source: str | Model | None, device: str, progress: Progress) -> Model:
     logged_source, dtype = log.models()[fingerprint]
     progress("Loading the model", 0, 1)
-    model = Model.load(source or logged_source, device, dtype)
+    model = source if isinstance(source, Model) else Model.load(source or logged_source, device, dtype)
     if model.fingerprint != fingerprint:
         raise BadInput(f"{model.source} is not the model that this log was made with; name that with --model")
     progress("Loading the model", 1, 1)

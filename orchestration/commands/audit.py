@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Exit, Option
 
-from orchestration.commands.options import HomePath, Plugins
+from orchestration.commands.options import AttackerModel, HomePath, Plugins
 from orchestration.home import DEFAULT_HOME, Home
 from orchestration.nodes.options import Device
 from orchestration.terminal import note, progress_bars, show
@@ -22,9 +22,7 @@ def audit(
     scheme: Annotated[list[str] | None, Option(help="Gate only this scheme.")] = None,
     corpus: Annotated[Path | None, Option(help="Public text for the attacks to learn from.")] = None,
     model: Annotated[str | None, Option(help="Where the model is, if not where the log says.")] = None,
-    attacker_model: Annotated[
-        str | None, Option(help="The model that guesses hidden values, or none.  [default: the largest at hand]")
-    ] = None,
+    attacker_model: AttackerModel = None,
     redact: Annotated[
         bool, Option("--redact", help="Write and print figures and fates only, and none of your text.")
     ] = False,

@@ -10,7 +10,7 @@ from orchestration.commands.options import SCHEME_FLAGS, Assignments, HomePath, 
 from orchestration.home import DEFAULT_HOME, Home
 from orchestration.nodes.options import NodeOptions, assignments
 from orchestration.terminal import progress_bars
-from user_node.settings import DEFAULT_SCHEME, ConversationSettings
+from user_node.settings import ANSWER_TOKENS, DEFAULT_SCHEME, ConversationSettings
 from user_node.standin.policy import Policy
 
 
@@ -23,7 +23,7 @@ def evaluate(
     assigned: Assignments = None,
     policy: PolicyName = None,
     limit: Annotated[int | None, Option(min=1, help="The most documents or questions to use.")] = None,
-    max_new_tokens: Annotated[int, Option(min=1, help="For each answer.")] = 48,
+    max_new_tokens: Annotated[int, Option(min=1, help="For each answer.")] = ANSWER_TOKENS,
     home: HomePath = DEFAULT_HOME,
 ) -> None:
     """Print a scheme's quality beside plain, as JSON. The whole model runs here; no provider sees the text."""

@@ -21,6 +21,10 @@ Assignments = Annotated[
 ]
 PolicyName = Annotated[str | None, Option("--policy", help="What standin hides: default, strict, marked or a file.")]
 Seed = Annotated[int | None, Option("--seed", help="Repeat the private random choices, in this home only.")]
+RayAddress = Annotated[str | None, Option("--ray", metavar="ADDRESS", help="Do the work on this Ray cluster.")]
+AttackerModel = Annotated[
+    str | None, Option(help="The model that guesses hidden values, or none.  [default: the largest at hand]")
+]
 MaxNewTokens = Annotated[int | None, Option("--max-new-tokens", min=1, help="For each reply.", show_default="128")]
 
 MODEL_FLAGS = "model", "split", "device", "dtype"

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from orchestration.commands.options import HomePath
+from orchestration.commands.compare import run_and_show
+from orchestration.commands.options import HomePath, RayAddress
 from orchestration.home import DEFAULT_HOME, Home
 from orchestration.nodes.options import Device
 from orchestration.terminal import progress_bars, show
@@ -24,13 +25,16 @@ def reproduce(
     encoders: Annotated[
         int | None, Option(min=10, help="For tag: the most imitation encoders.", show_default="100, or 1000 if full")
     ] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Ray cluster.")] = None,
+    ray: RayAddress = None,
     device: Device = None,
     home: HomePath = DEFAULT_HOME,
 ) -> None:
     """Rerun the papers' experiments, beside our best attack. Finished trials are kept, so a run resumes."""
     if corpus and not corpus.is_file():
         raise BadInput(f"there is no corpus file {corpus}")
+    if name == "frontier":
+        run_and_show(preset=name, size=size, model=model, corpus=corpus, seed=seed, ray=ray, device=device, home=home)
+        return
 
     from orchestration.experiments.catalogue import find_experiments
     from orchestration.experiments.sweep import Sweep

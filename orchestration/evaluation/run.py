@@ -1,14 +1,15 @@
 """`splitveil evaluate`, from files to figures."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestration.evaluation.baseline import baseline
 from orchestration.evaluation.cache import HELD_OUT_DOCUMENTS, keyring_of, save_quality
 from orchestration.evaluation.loss import compare_loss
-from orchestration.evaluation.questions import compare_answers, read_questions
+from orchestration.evaluation.questions import Question, compare_answers, read_questions
 from orchestration.home import Home
 from orchestration.nodes.foreground import default_split
 from orchestration.nodes.options import DEFAULT_MODEL, NodeOptions
@@ -18,10 +19,27 @@ from provider_node.log.database import Log
 from provider_node.service.model import Model
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
+from splitveil.model.chat import Message
 from splitveil.progress import Progress, silent
 from user_node.records.ledger import ConversationEntry
 from user_node.schemes import find_scheme
 from user_node.settings import ConversationSettings, is_sealed
+
+
+class Material(NamedTuple):
+    """A scheme's loss is measured on the documents, and its answers on the questions."""
+
+    name: str
+    documents: Sequence[Sequence[Message]]
+    questions: Sequence[Question]
+
+
+def read_material(text: Path | None, questions: Path | None, limit: int | None) -> Material:
+    asked = read_questions(questions, limit) if questions else []
+    if text:
+        return Material(text.name, Corpus.load(text).documents[:limit], asked)
+    held_out = [] if asked else Corpus.load().split()[1].documents[: limit or 3 * HELD_OUT_DOCUMENTS]
+    return Material("held-out public text", held_out, asked)
 
 
 def run_evaluation(
@@ -33,30 +51,43 @@ def run_evaluation(
     limit: int | None,
     progress: Progress,
 ) -> dict[str, Any]:
-    scheme = find_scheme(settings.scheme, options.plugins).at(settings.settings)
-    asked = read_questions(questions, limit) if questions else []
-    if scheme.for_messages and (text or not asked):
-        raise BadInput(f"{scheme.name} carries only its key's own messages; `splitveil audit` measures it on those")
-    corpus = Corpus.load(text) if text else Corpus.load().split()[1]
-    documents = corpus.documents[: limit or (None if text else 3 * HELD_OUT_DOCUMENTS)]
+    find_scheme(settings.scheme, options.plugins).at(settings.settings)  # A slip is refused before the model loads.
     last = _last_served(home) if options.model is None else NodeOptions()
     source, dtype = options.model or last.model or DEFAULT_MODEL, options.dtype or last.dtype or "float32"
+    material = read_material(text, questions, limit)
     progress("Loading the model", 0, 1)
     model = Model.load(source, options.device or "auto", dtype)
-    split = next(each for each in (options.split, last.split, default_split(model.stack)) if each is not None)
+    progress("Loading the model", 1, 1)
+    options = options.model_copy(update={"split": last.split if options.split is None else options.split})
+    return evaluate_on(model, home, options, settings, material, progress)
+
+
+def evaluate_on(
+    model: Model,
+    home: Home,
+    options: NodeOptions,
+    settings: ConversationSettings,
+    material: Material,
+    progress: Progress,
+    secret: bytes | None = None,
+) -> dict[str, Any]:
+    """Saves the figures in the home, and returns them. With a `secret`, the scheme's random draws repeat."""
+    scheme = find_scheme(settings.scheme, options.plugins).at(settings.settings)
+    if scheme.for_messages and material.documents:
+        raise BadInput(f"{scheme.name} carries only its key's own messages; `splitveil audit` measures it on those")
+    split = default_split(model.stack) if options.split is None else options.split
     figures: dict[str, Any] = {}
     key = scheme.key_in(keyring := keyring_of(home, model, split))
-    with scratch_pair(model, split, options.plugins, options.tail or (key.config.tail if key else 0)) as client:
-        progress("Loading the model", 1, 1)
+    with scratch_pair(model, split, options.plugins, options.tail or (key.config.tail if key else 0), secret) as client:
         scheme, client.keyring = client.scheme_at(scheme.name, scheme.given), keyring
         key, settings = client.key_for(scheme), settings.model_copy(update={"settings": dict(scheme.given)})
         if is_sealed(scheme.name):
             client.prepare_sealed(progress)
             progress = _pruning(Home(client.folder.parent), progress)
-        if text or not asked:
-            figures = compare_loss(documents, scheme, settings.policy, key, client, model, progress)
-            figures["text"] = text.name if text else "held-out public text"
-        if asked:
+        if documents := material.documents:
+            figures = compare_loss(documents, scheme, settings.policy, key, client, model, progress, wire=settings.wire)
+            figures["text"] = material.name
+        if asked := material.questions:
             with baseline(scheme, client, model) as (plain, _):
                 choices = scheme.name, settings.policy, settings.max_new_tokens
                 figures |= compare_answers(asked, *choices, client, plain, progress, scheme.given)

@@ -18,6 +18,10 @@ from user_node.split.prompt import Prompt
 UNCACHED_STEPS = 32  # With no KV cache each step runs the whole text, so only this many of a piece are scored.
 
 
+class NoLoss(BadInput):
+    """The scheme works, but its loss cannot be measured."""
+
+
 class ScoringLink(Link):
     """Runs the provider's layers here on whatever a scheme sends, since no call returns all of the logits."""
 
@@ -58,5 +62,5 @@ def step_by_step(
 
 def _logits_behind(token: int, link: ScoringLink, scheme: str) -> Tensor:
     if link.logits is None or token != link.logits[-1].argmax():
-        raise BadInput(f"{scheme} picks its tokens itself and gives no logits, so it has no loss; use --questions")
+        raise NoLoss(f"{scheme} picks its tokens itself and gives no logits, so it has no loss; use --questions")
     return link.logits[-1].clone()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from orchestration.experiments import embedding_noise, frontier, secrecy
+from orchestration.experiments import blur, embedding_noise, secrecy
 from orchestration.experiments.sweep import Sweep
 from orchestration.experiments.tables import Table
 from splitveil.errors import BadInput
@@ -23,11 +23,11 @@ PAPERS: dict[str, Experiment] = {
     "sgt": embedding_noise.sgt,
     "noise": embedding_noise.noise,
 }
-OUR_OWN: dict[str, Experiment] = {"blur": frontier.designs, "frontier": frontier.frontier}
+OUR_OWN: dict[str, Experiment] = {"blur": blur.designs}
 
 
 def find_experiments(name: str | None) -> dict[str, Experiment]:
     known = PAPERS | OUR_OWN
     if name is not None and name not in known:
-        raise BadInput(f"there is no experiment {name!r}: use {', '.join(known)}")
+        raise BadInput(f"there is no experiment {name!r}: use {', '.join(known)}, frontier")
     return {name: known[name]} if name else PAPERS

@@ -7,10 +7,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
-from orchestration.experiments.cluster import Cluster
+from orchestration.cluster import Cargo, Cluster
 from orchestration.experiments.small_model import small_model
 from orchestration.experiments.trial import Setting, Trial, TrialResult, run_trial
 from splitveil.corpus import Corpus
+from splitveil.errors import SplitveilError
 from splitveil.files import write_private
 from splitveil.progress import Progress, silent
 
@@ -64,11 +65,16 @@ class Sweep:
         return [json.loads(path.read_bytes()) for path in paths]
 
     def _results(self, setting: Setting, waiting: dict[Path, Trial]) -> Iterator[tuple[Path, dict[str, Any]]]:
-        if self._cluster:
-            return self._cluster.results(setting, waiting)
-        return (
-            (path, run_trial(setting, each, self._folder / "cache", self.progress)) for path, each in waiting.items()
-        )
+        if not self._cluster:
+            for path, trial in waiting.items():
+                yield path, run_trial(setting, trial, self._folder / "cache", self.progress)
+            return
+        work, paths = [(setting, trial) for trial in waiting.values()], list(waiting)
+        sources = [setting.model] + [str(setting.corpus)] * bool(setting.corpus)
+        for index, result in self._cluster.results(_on_worker, work, sources, setting.device):
+            if isinstance(result, SplitveilError):
+                raise result
+            yield paths[index], result
 
     def _path(self, setting: Setting, trial: Trial) -> Path:
         folder = Path(setting.model)
@@ -81,3 +87,8 @@ class Sweep:
         model = self._model or folder.name
         about = version("splitveil"), model, files, self._corpus.digest, setting.size, setting.seed, trial.model_dump()
         return self._folder / "trials" / f"{trial.scheme}-{hashlib.sha256(repr(about).encode()).hexdigest()[:16]}.json"
+
+
+def _on_worker(cargo: Cargo, setting: Setting, trial: Trial) -> dict[str, Any]:
+    moved = {"model": cargo.find(setting.model), "corpus": setting.corpus and Path(cargo.find(str(setting.corpus)))}
+    return run_trial(setting.model_copy(update=moved), trial, cargo.folder / "cache")

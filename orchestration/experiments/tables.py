@@ -2,8 +2,9 @@
 
 import io
 import json
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import rich.table
@@ -11,10 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from rich import box
 
-from orchestration.terminal import out, show, styled
+from orchestration.terminal import one_line, out, show, styled
 from splitveil.files import write_private
 
 THREE_WAYS = ("the paper", "ours, under the paper's attacker", "ours, under our best")
+_MARKUP = re.compile(r"[\\|<&*`\[]|\b_")
 
 Cell = float | str | None
 """A number is a figure in the table's unit. None was not given, or not run."""
@@ -27,7 +29,6 @@ class Table:
     columns: Sequence[str] = (*THREE_WAYS, "our best attack", "blind", "loss above plain")
     in_nats: bool = False  # else its numbers are fractions
     note: str = ""
-    picture: bytes = field(default=b"", repr=False)  # SVG; without one, the first three columns are drawn as bars
 
     def lines(self) -> list[list[str]]:
         form = ".3f" if self.in_nats else ".1%"
@@ -51,21 +52,24 @@ def show_table(table: Table) -> None:
 def write_tables(tables: Sequence[Table], folder: Path, about: str) -> None:
     page = [f"# {folder.name}", "", about, ""]
     for number, table in enumerate(tables, 1):
-        write_private(folder / f"plot-{number}.svg", table.picture or _bars(table))
-        lines = [["", *table.columns], ["---"] * (len(table.columns) + 1), *table.lines()]
-        page += [f"## {table.title}", "", *(f"| {' | '.join(line)} |" for line in lines), "", table.note, ""]
-        page += [f"![{table.title}](plot-{number}.svg)", ""]
+        write_private(folder / f"plot-{number}.svg", _bars(table))
+        page += [as_markdown(table), f"![{table.title}](plot-{number}.svg)", ""]
     write_private(folder / "tables.md", "\n".join(page).encode())
-    listed = [{name: value for name, value in asdict(table).items() if name != "picture"} for table in tables]
+    listed = list(map(asdict, tables))
     write_private(folder / "tables.json", json.dumps({"about": about, "tables": listed}, indent=1).encode())
 
 
-def as_svg(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-    return buffer.getvalue()
+def as_markdown(table: Table) -> str:
+    def text(cell: str) -> str:
+        return _MARKUP.sub(r"\\\g<0>", one_line(cell))
+
+    rows = [["", *table.columns], ["---"] * (len(table.columns) + 1), *table.lines()]
+    lines = [f"| {' | '.join(map(text, row))} |" for row in rows]
+    return "\n".join([f"## {text(table.title)}", "", *lines, "", table.note, ""])
 
 
 def _bars(table: Table) -> bytes:
+    """Draws the first three columns."""
     figure = Figure((7.5, 1.6 + 0.5 * len(table.rows)), layout="constrained")
     axes = figure.subplots()
     for number, (name, colour) in enumerate(zip(table.columns, ("0.6", "C0", "C3"), strict=False)):
@@ -81,4 +85,5 @@ def _bars(table: Table) -> bytes:
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize="small")
-    return as_svg(figure)
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from orchestration.audit.log_audit import LogAuditor
 from orchestration.audit.result import AttackTable, AuditResult, Linking, ModelExposure, Quality, Recovery, Stored
 from orchestration.audit.run import read_ledger
+from orchestration.comparison.point import interleave
 from orchestration.evaluation.cache import save_quality
 from orchestration.evaluation.loss import compare_loss, with_public_replies
 from orchestration.experiments.head_extraction import steal_head
@@ -58,7 +59,6 @@ class Trial(BaseModel, extra="forbid"):
     conversations: int = 16
     prompt_tokens: int = 32
     reply_tokens: int = 8
-    detect: bool = False  # whether a text step runs its detectors
     marked: float = 0  # the fraction of words that are marked secret
     whole: bool = False  # whether each of the user's messages is marked secret as a whole
     judged_on: int = 6  # held-out documents
@@ -101,7 +101,7 @@ def run_trial(setting: Setting, trial: Trial, cache: Path, progress: Progress = 
             own_figures = retrain(scheme, training.model_copy(update={"seed": setting.seed}), options, folder, progress)
             model = Model.load(str(folder), setting.device)
         client = stack.enter_context(scratch_pair(model, split, (), int(scheme.finisher is not None), secret))
-        prompts, policy = _prompts(corpus, model, trial), Policy(base="default" if trial.detect else "marked")
+        prompts, policy = _prompts(corpus, model, trial), Policy(base="marked")
         training.messages = [[("user", prompt)] for prompt in prompts]
         key = client.train(scheme.name, training, progress) if scheme.trainer else None
         _talk(client, trial, policy, prompts, setting.seed)
@@ -155,7 +155,6 @@ def _marked(messages: Sequence[Message], trial: Trial) -> list[Message]:
 
 def _talk(client: Client, trial: Trial, policy: Policy, prompts: Sequence[str], seed: int) -> None:
     """Plays all the conversations at once, token by token in a seeded order."""
-    order = random.Random(seed)
     with ExitStack() as stack:
         choices: dict[str, Any] = {
             "scheme": trial.scheme,
@@ -167,9 +166,7 @@ def _talk(client: Client, trial: Trial, policy: Policy, prompts: Sequence[str], 
             stack.enter_context(client.conversation(index=index, name=str(index), **choices)).stream(prompt)
             for index, prompt in enumerate(prompts)
         ]
-        while replies:
-            if next(reply := order.choice(replies), None) is None:
-                replies.remove(reply)
+        interleave(replies, random.Random(seed))
 
 
 @torch.no_grad()

@@ -19,13 +19,13 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENDPOINT_SCHEMES = "standin", "sealed", "standin+sealed"
 
 
-def _absolute(name_or_path: str) -> str:
+def absolute(name_or_path: str) -> str:
     """A node may come back in another working folder, so it is given no relative path."""
     return str(Path(name_or_path).resolve()) if Path(name_or_path).exists() else name_or_path
 
 
 def _policy(given: str | None) -> str | None:
-    return given if given is None or given == Policy.load(given).base else _absolute(given)
+    return given if given is None or given == Policy.load(given).base else absolute(given)
 
 
 def _endpoint_scheme(given: str | None) -> str | None:
@@ -50,7 +50,7 @@ Pad = Annotated[
 PLUGIN = Option(
     "--plugin",
     help="A Python file or module with schemes, attacks or detectors.",
-    callback=lambda given: [_absolute(each) for each in given or []],
+    callback=lambda given: [absolute(each) for each in given or []],
 )
 
 
@@ -116,7 +116,7 @@ class NodeOptions(ProviderOptions):
         options = cls(**given, user=UserOptions(**given))
         # An upstream's model is a name there, even if a folder here has it too.
         if options.model and not options.user.upstream:
-            options.model = _absolute(options.model)
+            options.model = absolute(options.model)
         return options
 
     def for_provider(self) -> dict[str, Any]:

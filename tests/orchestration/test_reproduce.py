@@ -1,16 +1,10 @@
 """Experiments: seeded, resumed, and the same on a real Ray cluster."""
 
 import json
-import os
-import secrets
-import socket
-import subprocess
-import sys
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing
 
-import psutil
 import pytest
+from ray_cluster import ray_cluster
 
 from orchestration.experiments.sweep import Sweep
 from orchestration.experiments.trial import Trial
@@ -28,26 +22,6 @@ def run(folder, model, ray=None, progress=lambda *_: None):
         return sweep.run(TRIALS)
 
 
-@contextmanager
-def ray_cluster(home):
-    # Without this file, Ray asks the cloud providers' metadata addresses where it is running.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", f"--port={port}", "--num-cpus=1"]
-    command += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"]
-    command += ["--object-store-memory=100000000"]
-    environment = os.environ | {"HOME": str(home), "PYTHONUNBUFFERED": "1"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as head:
-        try:
-            assert any("Ray runtime started" in line for line in head.stdout)
-            yield f"127.0.0.1:{port}"
-        finally:
-            for process in [*psutil.Process(head.pid).children(recursive=True), head]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-
-
 def test_a_sweep_resumes_from_finished_trials_and_gives_the_same_on_ray(tiny_folder, tmp_path, monkeypatch):
     def interrupt(task, done, total):
         if (task, done) == ("Trials", 1):
@@ -58,10 +32,7 @@ def test_a_sweep_resumes_from_finished_trials_and_gives_the_same_on_ray(tiny_fol
     tasks = []
     local = run(tmp_path / "here", tiny_folder, progress=lambda task, *_: tasks.append(task))
     assert "Training the tag key" not in tasks and "Training the noise key" in tasks
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Despite its name, this keeps Ray on loopback.
-    monkeypatch.setenv("RAY_AUTH_MODE", "token")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    with ray_cluster(tmp_path) as address:
+    with ray_cluster(tmp_path, monkeypatch) as address:
         remote = run(tmp_path / "there", tiny_folder, address)
     assert not (tmp_path / "there" / "cache").exists()
     assert [each.attacks for each in remote] == [each.attacks for each in local]

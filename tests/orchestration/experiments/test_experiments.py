@@ -15,7 +15,7 @@ from provider_node.evidence.public import BUDGETS
 
 PAPER, THEIRS, BEST = THREE_WAYS
 SMALLEST = {"steps": 2, "length": 48, "split": 1, "conversations": 2, "reply_tokens": 3, "judged_on": 1}
-SMALLEST |= {"thorough": False, "imitations": 1, "imitation_tokens": 96, "whole_imitations": False, "detect": False}
+SMALLEST |= {"thorough": False, "imitations": 1, "imitation_tokens": 96, "whole_imitations": False}
 
 
 def smallest(trial):
@@ -138,16 +138,3 @@ def test_blur_leaks_more_with_more_bits_and_a_masked_prompt_still_leaks_its_repl
     assert table["4 bits"]["prompts read"] < 0.6 < table["32 bits, wide"]["prompts read"]
     masked = table["prompt masked, replies fed back"]
     assert masked["prompts read"] <= masked["blind"] and masked["replies read"] > 0.5
-
-
-def test_the_frontier_has_plain_at_no_cost_and_all_read_and_counts_what_each_scheme_takes(experiment):
-    schemes, designs = experiment("frontier")
-    plain = schemes["plain"]
-    assert (float(plain["loss above plain"]), plain["read by our best"], plain["replies read"]) == (0, 1, 1)
-    assert {*PAPERS, "standin", "blur"} <= schemes.keys() and [designs] == experiment("blur")
-    assert schemes["head-only"]["read by our best"] < 0.5 < schemes["standin"]["read by our best"]
-    plain_weights, parallel, head_only = (
-        schemes[name]["weights given away"] for name in ("plain", "parallel", "head-only")
-    )
-    assert 0 < plain_weights < parallel < head_only < 1
-    assert int(schemes["tag"]["gradient calls"]) > int(plain["gradient calls"]) == 0

@@ -1,0 +1,1 @@
+"""`splitveil compare` trains, plays, evaluates and audits several schemes and settings on one script."""

@@ -1,0 +1,93 @@
+"""This module gathers the runs of a comparison into its results, and writes its table, plot and report."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from orchestration.audit.audit import Audit, merge
+from orchestration.audit.report.page import render
+from orchestration.audit.report.plots import leakage_against_quality
+from orchestration.comparison.conditions import Conditions
+from orchestration.comparison.figures import across_repeats, rows_of
+from orchestration.comparison.results import PointResult, Results, Row, Run
+from orchestration.comparison.runs import Failure, Job, Outcome
+from orchestration.comparison.spreadsheet import as_csv
+from orchestration.comparison.table import table_of
+from orchestration.experiments.tables import as_markdown
+from splitveil.files import write_private
+
+_WORST_FIRST = "failed", "void", "inconclusive", "leaks", "not beaten", "proved"
+
+
+def write_results(ended: Sequence[tuple[Job, Outcome]], conditions: Conditions, folder: Path) -> Results:
+    results, audits = Results(folder=folder, points=[], rows=[]), list[Audit]()
+    for point, own in groupby(ended, lambda each: each[0].point):
+        runs, rows = list[Run](), list[Row]()
+        for job, outcome in own:
+            if isinstance(outcome, Audit):
+                audits.append(outcome := _as_given(outcome, job, conditions))
+            runs.append(run := _run(job, outcome))
+            blank = _blank_row(job, run, conditions)
+            rows += rows_of(outcome.result, blank) if isinstance(outcome, Audit) and not run.problem else [blank]
+        verdict = min((row.verdict for row in rows), key=_WORST_FIRST.index)
+        summary = [row.model_copy(update={"verdict": verdict, "seed": runs[0].seed}) for row in across_repeats(rows)]
+        results.rows += rows
+        results.points.append(
+            PointResult(
+                label=point.label, scheme=point.scheme, given=point.given, verdict=verdict, runs=runs, rows=summary
+            )
+        )
+    files = {
+        "table.md": as_markdown(table_of(results)).encode(),
+        "table.csv": as_csv([row for point in results.points for row in point.rows]),
+        "results.csv": as_csv(results.rows),
+        "results.json": results.model_dump_json(indent=1).encode(),
+    }
+    for name, data in (files | _pictures(audits, results.problems)).items():
+        write_private(folder / name, data)
+    return results
+
+
+def _pictures(audits: Sequence[Audit], problems: list[str]) -> dict[str, bytes]:
+    """The report has one row for each point, so a void run voids its own row and no other."""
+    merged = merge(audits)
+    merged.result.notes += problems
+    return {"plot.svg": leakage_against_quality(merged.result.schemes), "report.html": render(*merged).encode()}
+
+
+def _as_given(audit: Audit, job: Job, conditions: Conditions) -> Audit:
+    """Points can differ in what one audit does not note, such as a key's length or which file a policy came from."""
+    ((row, conversations),) = audit.rows()
+    settings = row.settings | job.point.given | {"model": _model_name(conditions)}
+    return audit.with_rows([(row.model_copy(update={"settings": settings}), conversations)])
+
+
+def _model_name(conditions: Conditions) -> str:
+    return Path(conditions.model).name if Path(conditions.model).is_dir() else conditions.model
+
+
+def _run(job: Job, outcome: Outcome) -> Run:
+    if isinstance(outcome, Failure):
+        return Run(seed=job.seed, home=job.home, problem=outcome.reason)
+    (row,) = outcome.result.schemes.values()
+    problem = f"its audit is void, as {' and '.join(outcome.result.void)}" if outcome.result.void else ""
+    return Run(seed=job.seed, home=job.home, problem=problem, audit=row)
+
+
+def _blank_row(job: Job, run: Run, conditions: Conditions) -> Row:
+    settings: dict[str, Any] = run.audit.settings if run.audit else job.point.given
+    return Row(
+        scheme=job.point.scheme,
+        settings={name: value for name, value in settings.items() if name not in Row.model_fields},
+        attack="",
+        metric="",
+        verdict=run.audit.verdict if run.audit else "failed",
+        note=run.problem,
+        model=_model_name(conditions),
+        split=job.point.split or 0,
+        seed=job.seed,
+        budget=conditions.budget,
+        version=version("splitveil"),
+    )

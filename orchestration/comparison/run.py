@@ -1,0 +1,169 @@
+"""This module runs a whole comparison: it plans it, makes the runs that are not yet stored, and writes the results."""
+
+import fcntl
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from orchestration.audit.audit import Audit
+from orchestration.audit.run import write_audit
+from orchestration.comparison.conditions import Conditions, Schemes
+from orchestration.comparison.output import write_results
+from orchestration.comparison.plan import on_model, points_of
+from orchestration.comparison.presets import find_preset, write_script
+from orchestration.comparison.results import Results
+from orchestration.comparison.runs import Failure, Job, Outcome, run_here, run_on_ray
+from orchestration.evaluation.questions import read_questions
+from orchestration.home import DEFAULT_HOME, Home
+from orchestration.nodes.options import absolute
+from provider_node.evidence.case import Attack
+from provider_node.service.model import Model
+from splitveil import plugins
+from splitveil.corpus import Corpus
+from splitveil.errors import BadInput, explain
+from splitveil.files import touch_private, write_private
+from splitveil.progress import Progress, silent
+
+STORED_AUDIT = "comparison.json"
+
+
+def compare(
+    script: Path | str | None = None,
+    schemes: Schemes = (),
+    *,
+    preset: str | None = None,
+    repeat: int = 1,
+    seed: int = 0,
+    ray: str | None = None,
+    home: Path | str = DEFAULT_HOME,
+    progress: Progress = silent,
+    announce: Callable[[str], None] = lambda _: None,
+    **conditions: Any,
+) -> Results:
+    """Trains, plays, evaluates and audits each scheme at each setting, under `repeat` seeds from `seed` on.
+
+    `conditions` are the fields of `Conditions`. `announce` is given a line as each run ends. A run that fails raises
+    nothing, and is listed in the result's `problems`.
+    """
+    folder, given = (
+        Home(Path(home)).path / "compare",
+        {name: each for name, each in conditions.items() if each is not None},
+    )
+    if preset:
+        ready = find_preset(preset, given.get("size", "quick"))
+        schemes, given = schemes or ready.schemes, ready.conditions | given
+    shared = _conditions(given)
+    if not (script or preset):
+        raise BadInput("name a script to play, or a preset")
+    if repeat < 1:
+        raise BadInput("repeat must be 1 or more")
+    path = Path(script) if script else write_script(folder / f"{preset}.jsonl", shared.corpus)
+    inputs, code = _inputs(shared), plugins.own_code()
+    plugins.discover(Attack, "provider_node.attacks", shared.plugins)
+    points = points_of(schemes, path, shared, repeat)
+    progress("Loading the model", 0, 1)
+    model = Model.load(shared.model, "cpu" if ray else shared.device, shared.dtype)
+    progress("Loading the model", 1, 1)
+    common = _digest(code, inputs, shared.budget, shared.limit, shared.attacker_model)
+    jobs = [
+        Job(point, number, folder / "homes" / _name(point.scheme, number, _digest(common, in_force)))
+        for in_force, point in on_model(points, model, shared).items()
+        for number in range(seed, seed + repeat)
+    ]
+    with _alone_in(folder):
+        outcomes: dict[Path, Outcome] = {job.home: audit for job in jobs if (audit := _stored(job))}
+        if outcomes:
+            announce(f"{len(outcomes)} of {len(jobs)} runs are kept from before.")
+        waiting = [job for job in jobs if job.home not in outcomes]
+        progress("Runs", len(outcomes), len(jobs))
+        cache = _only_cache(folder / "cache", _digest(code, inputs))
+        runs = (
+            run_on_ray(waiting, shared, ray) if ray and waiting else run_here(waiting, shared, model, cache, progress)
+        )
+        with closing(runs):
+            for job, outcome in runs:
+                if _inputs(shared) != inputs:
+                    shutil.rmtree(job.home, ignore_errors=True)
+                    raise BadInput("a plugin or a file of text changed while the comparison ran; run it again")
+                _store(job, outcome)
+                outcomes[job.home] = outcome
+                announce(f"Run {len(outcomes)} of {len(jobs)}: {job.label}: {_ending(outcome)}")
+                progress("Runs", len(outcomes), len(jobs))
+        return write_results([(job, outcomes[job.home]) for job in jobs], shared, folder / "results" / path.stem)
+
+
+def _conditions(given: dict[str, Any]) -> Conditions:
+    """A program may give paths where the command line gives text."""
+    given |= {name: str(given[name]) for name in ("model", "attacker_model", "policy") if name in given}
+    if not isinstance(listed := given.get("plugins", []), list | tuple):
+        listed = [listed]
+    try:
+        conditions = Conditions(**given | {"plugins": [str(each) for each in listed]})
+    except ValidationError as error:
+        raise BadInput(explain(error)) from None
+    conditions = conditions.model_copy(update={name: path.resolve() for name, path in conditions.files.items()})
+    conditions.model, conditions.plugins = absolute(conditions.model), list(map(absolute, conditions.plugins))
+    return conditions
+
+
+def _inputs(conditions: Conditions) -> str:
+    """Reads each file that the runs will, so that a bad one is refused now, and gives a digest of them all."""
+    corpora = [path and (path.name, Corpus.load(path).digest) for path in (conditions.corpus, conditions.text)]
+    questions = conditions.questions and read_questions(conditions.questions, None)
+    return _digest(plugins.refresh(conditions.plugins), corpora, questions)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def _name(scheme: str, seed: int, digest: str) -> str:
+    return f"{scheme[:40]}-{digest}-seed-{seed}"
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    with touch_private(folder / "lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"another comparison is running in {folder.parent}; wait, or give another --home") from None
+        yield
+
+
+def _only_cache(folder: Path, name: str) -> Path:
+    """What the attacks cached under other code is of no further use."""
+    for other in folder.glob("*"):
+        if other.name != name:
+            shutil.rmtree(other)
+    return folder / name
+
+
+def _stored(job: Job) -> Audit | None:
+    try:
+        return Audit.from_json((job.home / STORED_AUDIT).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+def _store(job: Job, outcome: Outcome) -> None:
+    """A run that failed or is void is not kept as finished, so that the next comparison tries it again."""
+    (job.home / "error.txt").unlink(missing_ok=True)
+    if isinstance(outcome, Failure):
+        write_private(job.home / "error.txt", (outcome.trace or outcome.reason).encode(errors="backslashreplace"))
+        return
+    if not (job.home / "audit.json").exists():
+        write_audit(Home(job.home), outcome)  # It ran on Ray.
+    if not outcome.result.void:
+        write_private(job.home / STORED_AUDIT, outcome.to_json())
+
+
+def _ending(outcome: Outcome) -> str:
+    if isinstance(outcome, Failure):
+        return f"failed: {outcome.reason}"
+    return ", ".join(row.verdict for row in outcome.result.schemes.values())

@@ -1,0 +1,47 @@
+"""The table of a comparison has a line for each point."""
+
+from math import ceil, floor
+
+from orchestration.comparison.results import ANY_ATTACK, PointResult, Results, Row
+from orchestration.experiments.tables import Cell, Table
+
+COLUMNS = "verdict", "secrets read", "prompts read", "best attack", "replies read", "loss above plain"
+
+
+def table_of(results: Results) -> Table:
+    questions = any(each.row("answers_found") for each in results.points)
+    rows = {point.label: _cells(point) + [_share(point.row("answers_found"))] * questions for point in results.points}
+    first, repeats = results.rows[0], len(results.points[0].runs)
+    seeds = f"seed {first.seed}" if repeats == 1 else f"the mean of seeds {first.seed} to {first.seed + repeats - 1}"
+    note = "Brackets hold 95% intervals. A secret is read if any attack got it. The loss is in nats; lower is better."
+    blinds = [row.blind for each in results.points if (row := each.row("prompt_tokens")) and row.blind is not None]
+    note += f" A blind guess reads {max(blinds):.0%} of the prompts." if blinds else ""
+    title = f"{first.model}, {first.budget} audit, {seeds}"
+    return Table(title, rows, [*COLUMNS, *["answers found"] * questions], note=note)
+
+
+def _cells(point: PointResult) -> list[Cell]:
+    bad, prompts = sum(bool(run.problem) for run in point.runs), point.row("prompt_tokens")
+    verdict = point.verdict + (f" ({bad} of {len(point.runs)} runs)" if 0 < bad < len(point.runs) else "")
+    secrets, replies = point.row("secrets", ANY_ATTACK), point.row("reply_tokens")
+    return [
+        verdict,
+        _share(secrets),
+        _share(prompts),
+        prompts.note if prompts else None,
+        _share(replies),
+        _loss(point.row("loss_gap")),
+    ]
+
+
+def _share(row: Row | None) -> Cell:
+    if row is None or row.value is None or row.low is None or row.high is None:
+        return None
+    return f"{row.value:.1%} ({floor(100 * row.low)}–{ceil(100 * row.high)}%)"
+
+
+def _loss(row: Row | None) -> Cell:
+    if row is None or row.value is None or row.low is None or row.high is None:
+        return row and "not measured"
+    interval = f"({row.low:+.2f} to {row.high:+.2f})"
+    return f"no measurable difference {interval}" if row.low <= 0 <= row.high else f"{row.value:+.2f} {interval}"
