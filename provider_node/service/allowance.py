@@ -1,5 +1,6 @@
 """Each client's gradient calls in its current day are counted on disk, so that a restart gives no new allowance."""
 
+import re
 import threading
 import time
 from collections.abc import Hashable
@@ -14,6 +15,7 @@ from splitveil.wire.transport import OverLimit
 
 FORMAT = 1
 DAY_SECONDS = 24 * 3600
+_AUTHORITY = re.compile(r"^\((?:(?P<place>\d+)|'\w+'), ")  # A client is stored as its authority and its name.
 
 
 class _Day(NamedTuple):
@@ -39,7 +41,7 @@ class GradientAllowance:
         with self._lock:
             now = time.time()
             days = {name: day for name, day in self._days.items() if now < day.began + DAY_SECONDS}
-            began, calls = days.get(repr(client), (now, 0))
+            began, calls = days.get(repr(client)) or _by_place(days, repr(client)) or (now, 0)
             if calls >= self._most:
                 raise OverLimit(
                     f"this client has made the {self._most} gradient calls that it may in a day (the provider's "
@@ -49,6 +51,13 @@ class GradientAllowance:
             if self._path:
                 write_private(self._path, _Counts(days=days).model_dump_json().encode())
             self._days = days
+
+
+def _by_place(days: dict[str, _Day], client: str) -> _Day | None:
+    """An older file names an authority by its place in a list, which may have moved, so only the name is matched."""
+    placed = {name: day for name, day in days.items() if (found := _AUTHORITY.match(name)) and found["place"]}
+    namesakes = [day for name, day in placed.items() if _AUTHORITY.sub("", name) == _AUTHORITY.sub("", client)]
+    return max(namesakes, key=lambda day: day.calls, default=None)
 
 
 def _read(path: Path) -> dict[str, _Day]:

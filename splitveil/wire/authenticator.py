@@ -24,10 +24,10 @@ class Caller(NamedTuple):
     name: str
     key: str
     certificate: str  # SHA-256
-    issuer: int | None  # which of the accepted authorities signed it
+    issuer: str | None  # the key of the accepted authority that signed it
 
     @property
-    def account(self) -> tuple[int | None, str]:
+    def account(self) -> tuple[str | None, str]:
         """Limits are counted by this, so a new key under the same name gets no new allowance."""
         return self.issuer, self.name
 
@@ -66,7 +66,7 @@ class Authenticator:
 
     def _meet(self, pem: bytes) -> Caller:
         certificate = x509.load_pem_x509_certificate(pem)
-        issuer = next((number for number, each in enumerate(self._issuers) if signed_by(certificate, each)), None)
+        issuer = next((KnownClient.of(each).key for each in self._issuers if signed_by(certificate, each)), None)
         if issuer is not None:
             self._clients.remember(certificate)
         known = KnownClient.of(certificate)

@@ -19,6 +19,7 @@ from provider_node.service.quotas import Quotas
 from splitveil.errors import BadInput
 from splitveil.v1 import provider_pb2 as wire
 from splitveil.v1.provider_pb2_grpc import ProviderStub
+from splitveil.wire.certificates import Authority, Identity
 from splitveil.wire.codec import CHUNK_BYTES, pack, pieces
 from splitveil.wire.transport import OverLimit, calling, connect
 from user_node.remote.link import ConverseStream, Link
@@ -115,14 +116,34 @@ def test_a_restart_gives_no_new_gradient_calls(tiny, tmp_path):
         Provider(up.address, up.enrol("bob")).loss(STATES, 2, LABELS)
 
 
+def test_gradient_counts_follow_an_authority_when_the_trusted_ones_are_reordered(tiny, tmp_path):
+    trusted = (tls := tmp_path / "provider" / "tls") / "trusted"
+    own, teams = Authority(tls), {name: Authority(tmp_path / name) for name in ("first", "second")}
+    trusted.mkdir()
+    for name, team in teams.items():
+        (trusted / name).write_bytes(team.pem)
+
+    def train(up, team):
+        ann = teams[team].enrol(tmp_path / "users" / team, "ann")
+        Provider(up.address, Identity(ann.key, ann.certificate, own.pem)).loss(STATES, 2, LABELS)
+
+    with provider(tmp_path, tiny, limited(gradients=1)) as up:
+        train(up, "first")
+    (trusted / "first").rename(trusted / "third")
+    with provider(tmp_path, tiny, limited(gradients=1)) as up:
+        train(up, "second")
+        with pytest.raises(OverLimit, match="1 gradient calls"):
+            train(up, "first")
+
+
 def test_stored_gradient_counts_last_a_day_and_damage_or_a_newer_format_is_named(tmp_path, monkeypatch):
     path = Path(shutil.copy(SAMPLES / "gradients-1.json", tmp_path))
     began = 1798761600
     monkeypatch.setattr(time, "time", lambda: began + 23 * 3600)
     with pytest.raises(OverLimit, match=r"in 1\.0 hours"):
-        GradientAllowance(2, path).spend((0, "ann"))
+        GradientAllowance(2, path).spend(("5eed", "ann"))
     monkeypatch.setattr(time, "time", lambda: began + 24 * 3600)
-    GradientAllowance(2, path).spend((0, "ann"))
+    GradientAllowance(2, path).spend(("5eed", "ann"))
     for text, cause in (('{"format": 2, "days": []}', "has format 2"), ('{"format": 1, "da', "is damaged")):
         path.write_text(text)
         with pytest.raises(BadInput, match=cause):
