@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -37,6 +37,7 @@ from user_node.training.keys import Key
 
 PIECE_TOKENS, LONGEST_PIECE = 256, 1024
 STRETCHES = 4
+KEPT_PIECES = 1000
 
 Array = NDArray[np.float64]
 Spot = tuple[int, int, int]
@@ -48,6 +49,9 @@ class Prediction(NamedTuple):
     expected: int
     local_loss: float  # of a finisher's control
     swapped: bool
+
+
+_plain_predictions = WeakKeyDictionary[Model, dict[object, dict[Spot, Prediction]]]()
 
 
 def compare_loss(
@@ -118,10 +122,16 @@ def _pieces(document: Sequence[Message], model: Model, length: int) -> Iterator[
     yield piece
 
 
-@lru_cache(16)  # An audit compares each of its schemes with plain on the same text.
 def _predict_plain(messages: tuple[Message, ...], client: Client, model: Model) -> dict[Spot, Prediction]:
+    """Plain takes half of a measurement's time, and is the same for each scheme of an audit or a comparison."""
+    known, at = _plain_predictions.setdefault(model, {}), (client.client_model.split, messages)
+    if at in known:
+        return known[at]
     scheme, settings = client.scheme("plain"), ConversationSettings(scheme="plain")
-    return _predict(messages, scheme, settings, None, KeyedRandom.fresh(), client, model, LONGEST_PIECE)
+    predictions = _predict(messages, scheme, settings, None, KeyedRandom.fresh(), client, model, LONGEST_PIECE)
+    if len(known) < KEPT_PIECES:
+        known[at] = predictions
+    return predictions
 
 
 @torch.no_grad()
@@ -162,14 +172,16 @@ def _predict(
                 logits = link.logits[[protocol.place(at) for at in scored]]
     following = [at + 1 for at in scored if at + 1 < len(pairs)]
     wanted = torch.tensor([pairs[at][1] for at in following], dtype=torch.long)
-    losses, local = (
-        cross_entropy(each[: len(wanted)].cpu(), wanted, reduction="none").tolist()
-        for each in (logits, finisher.alone(tokens) if finisher else logits)
-    )
+    losses = _losses(logits, wanted)
+    local = _losses(finisher.alone(tokens), wanted) if finisher else losses
     swapped = [pairs[at][0] in prompt.hidden and pairs[at][0] not in prompt.withheld for at in following]
     predictions = map(Prediction, losses, logits.argmax(-1).tolist(), local, swapped)
     spots = _spots(history, prompt, rendering, pairs, model.chat)
     return {spot: prediction for at, prediction in zip(following, predictions, strict=True) if (spot := spots[at])}
+
+
+def _losses(logits: torch.Tensor, wanted: torch.Tensor) -> list[float]:
+    return cross_entropy(logits[: len(wanted)], wanted.to(logits.device), reduction="none").tolist()
 
 
 def _as_sent(messages: Sequence[Message], step: TextStep, finisher: Finisher | None) -> list[SentMessage]:
