@@ -75,8 +75,8 @@ def _quality(quality: Quality) -> Iterator[Fields]:
         interval = exact_bounds(round(figures[metric] * quality.questions), quality.questions)
         yield _figure(metric, figures[metric], interval, count=quality.questions)
     if quality.share_of_plain is not None:
-        interval = quality.share_low, quality.share_high
-        yield _figure("share_of_plain", quality.share_of_plain, interval, count=quality.questions)
+        bounds = quality.share_low, quality.share_high
+        yield _figure("share_of_plain", quality.share_of_plain, bounds, count=quality.questions)
 
 
 def _within(metric: str, low: float, high: float) -> tuple[float, float]:

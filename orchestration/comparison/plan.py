@@ -96,7 +96,7 @@ def _point(scheme: Scheme, values: Mapping[str, Any], path: Path, conditions: Co
         training = TrainingSettings(**{name: value for name, value in general.items() if name in _TRAINING})
     except ValidationError as error:
         raise BadInput(f"the {scheme.name} setting {explain(error)}") from None
-    overrides = {"scheme": scheme.name, "settings": own, "wire": choices.wire, "pad": choices.pad}
+    overrides: dict[str, Any] = {"scheme": scheme.name, "settings": own, "wire": choices.wire, "pad": choices.pad}
     overrides |= {"max_new_tokens": conditions.max_new_tokens, "policy": choices.policy and Policy.load(choices.policy)}
     script = read_script(path, {name: value for name, value in overrides.items() if value is not None})
     scheme = _at_one_setting(scheme, script, path)

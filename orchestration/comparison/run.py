@@ -103,7 +103,7 @@ def _conditions(given: dict[str, Any]) -> Conditions:
     if not isinstance(listed := given.get("plugins", []), list | tuple):
         listed = [listed]
     try:
-        conditions = Conditions(**given | {"plugins": [str(each) for each in listed]})
+        conditions = Conditions.model_validate(given | {"plugins": [str(each) for each in listed]})
     except ValidationError as error:
         raise BadInput(explain(error)) from None
     conditions = conditions.model_copy(update={name: path.resolve() for name, path in conditions.files.items()})

@@ -42,6 +42,6 @@ def _share(row: Row | None) -> Cell:
 
 def _loss(row: Row | None) -> Cell:
     if row is None or row.value is None or row.low is None or row.high is None:
-        return row and "not measured"
+        return "not measured" if row else None
     interval = f"({row.low:+.2f} to {row.high:+.2f})"
     return f"no measurable difference {interval}" if row.low <= 0 <= row.high else f"{row.value:+.2f} {interval}"
