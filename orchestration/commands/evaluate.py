@@ -31,8 +31,10 @@ def evaluate(
     settings = ConversationSettings(scheme=scheme or DEFAULT_SCHEME, policy=chosen, max_new_tokens=max_new_tokens)
     settings.settings = dict(assignments("--set", assigned))
 
+    from orchestration.audit.result import Quality
+    from orchestration.audit.wording import quality_in_words
     from orchestration.evaluation.run import run_evaluation
 
     with progress_bars() as progress:
         figures = run_evaluation(Home(home), options, settings, text, questions, limit, progress)
-    print(json.dumps({"scheme": settings.scheme} | figures, indent=1))
+    print(json.dumps({"scheme": settings.scheme, "in_words": quality_in_words(Quality(**figures))} | figures, indent=1))

@@ -8,7 +8,7 @@ from typing import Any
 from scipy import stats
 
 from orchestration.audit.result import METRICS, AuditResult, Quality, SchemeResult
-from orchestration.audit.scoring.statistics import CONFIDENCE, exact_bounds
+from orchestration.audit.scoring.statistics import CONFIDENCE
 from orchestration.comparison.results import ANY_ATTACK, BEST_ATTACK, Row
 
 _LOSSES = "loss_gap", "loss", "plain_loss", "local_loss", "gain_kept", "agreement"
@@ -70,13 +70,13 @@ def _quality(quality: Quality) -> Iterator[Fields]:
     for metric in _LOSSES:
         if (value := figures.get(metric)) is not None:
             error = figures[f"{metric}_error"]
-            yield _figure(metric, value, _within(metric, value - error, value + error), count=quality.tokens)
-    for metric in ("answers_found", "plain_answers_found") if quality.questions else ():
-        interval = exact_bounds(round(figures[metric] * quality.questions), quality.questions)
-        yield _figure(metric, figures[metric], interval, count=quality.questions)
+            yield _figure(metric, value, _within(metric, value - error, value + error), count=figures["tokens"])
+    for metric in ("answers_found", "plain_answers_found") if "questions" in figures else ():
+        interval = figures[f"{metric}_low"], figures[f"{metric}_high"]
+        yield _figure(metric, figures[metric], interval, count=figures["questions"])
     if quality.share_of_plain is not None:
         bounds = quality.share_low, quality.share_high
-        yield _figure("share_of_plain", quality.share_of_plain, bounds, count=quality.questions)
+        yield _figure("share_of_plain", quality.share_of_plain, bounds, count=figures["questions"])
 
 
 def _within(metric: str, low: float, high: float) -> tuple[float, float]:

@@ -51,9 +51,9 @@ def write_results(ended: Sequence[tuple[Job, Outcome]], conditions: Conditions, 
 
 
 def _pictures(audits: Sequence[Audit], problems: list[str]) -> dict[str, bytes]:
-    """The report has one row for each point, so a void run voids its own row and no other."""
+    """A void run's row says so itself, and `problems` gives the reason with the run's name."""
     merged = merge(audits)
-    merged.result.notes += problems
+    merged.result.void, merged.result.failed = [], problems
     return {"plot.svg": leakage_against_quality(merged.result.schemes), "report.html": render(*merged).encode()}
 
 

@@ -1,7 +1,7 @@
 """The table of a comparison has a line for each point."""
 
-from math import ceil, floor
-
+from orchestration.audit.result import Quality
+from orchestration.audit.wording import Share, percent, quality_finding
 from orchestration.comparison.results import ANY_ATTACK, PointResult, Results, Row
 from orchestration.experiments.tables import Cell, Table
 
@@ -15,7 +15,7 @@ def table_of(results: Results) -> Table:
     seeds = f"seed {first.seed}" if repeats == 1 else f"the mean of seeds {first.seed} to {first.seed + repeats - 1}"
     note = "Brackets hold 95% intervals. A secret is read if any attack got it. The loss is in nats; lower is better."
     blinds = [row.blind for each in results.points if (row := each.row("prompt_tokens")) and row.blind is not None]
-    note += f" A blind guess reads {max(blinds):.0%} of the prompts." if blinds else ""
+    note += f" A blind guess reads {percent(max(blinds))} of the prompts." if blinds else ""
     title = f"{first.model}, {first.budget} audit, {seeds}"
     return Table(title, rows, [*COLUMNS, *["answers found"] * questions], note=note)
 
@@ -37,11 +37,11 @@ def _cells(point: PointResult) -> list[Cell]:
 def _share(row: Row | None) -> Cell:
     if row is None or row.value is None or row.low is None or row.high is None:
         return None
-    return f"{row.value:.1%} ({floor(100 * row.low)}–{ceil(100 * row.high)}%)"
+    return str(Share(row.value, row.low, row.high))
 
 
 def _loss(row: Row | None) -> Cell:
     if row is None or row.value is None or row.low is None or row.high is None:
         return "not measured" if row else None
-    interval = f"({row.low:+.2f} to {row.high:+.2f})"
-    return f"no measurable difference {interval}" if row.low <= 0 <= row.high else f"{row.value:+.2f} {interval}"
+    finding = quality_finding(Quality(loss_gap=row.value, loss_gap_error=row.high - row.value))
+    return ": ".join((finding.headline, *finding.details)).replace("loss ", "").replace(" nats", "")

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from orchestration.audit.scoring.statistics import exact_bounds
 from orchestration.evaluation.baseline import baseline
 from orchestration.evaluation.cache import HELD_OUT_DOCUMENTS, keyring_of, save_quality
 from orchestration.evaluation.loss import compare_loss
@@ -91,11 +92,19 @@ def evaluate_on(
             with baseline(scheme, client, model) as (plain, _):
                 choices = scheme.name, settings.policy, settings.max_new_tokens
                 figures |= compare_answers(asked, *choices, client, plain, progress, scheme.given)
+            figures |= _answer_bounds(figures)
     entry = ConversationEntry(settings=settings, model=model.fingerprint, split=split)
     if key:
         entry.key, entry.recipe = key.id, key.config
     save_quality(home, entry, figures)
-    return figures
+    return ({"settings": entry.scheme_settings} if entry.scheme_settings else {}) | figures
+
+
+def _answer_bounds(figures: dict[str, Any]) -> dict[str, float]:
+    count, bounds = figures["questions"], {}
+    for name in ("answers_found", "plain_answers_found"):
+        bounds[f"{name}_low"], bounds[f"{name}_high"] = exact_bounds(round(figures[name] * count), count)
+    return bounds
 
 
 def _pruning(scratch: Home, progress: Progress) -> Progress:

@@ -169,6 +169,7 @@ def test_a_point_that_fails_or_is_void_shows_as_such_and_leaves_the_rest(study):
     assert [row.value for row in failed.rows + void.rows] == [None, None] and sound.row("prompt_tokens").value == 1
     page = (results.folder / "report.html").read_text()
     assert "too quiet" in page and "too loud" in page
+    assert study.compare({"hiss": {"loudness": -1}}).points[0].verdict == "failed"
 
 
 @pytest.mark.parametrize(
