@@ -3,13 +3,14 @@
 Python runs one thread at a time. A short request would otherwise wait for a long one after each call that blocks.
 """
 
+import functools
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from splitveil.progress import Progress, silent
 
@@ -69,3 +70,15 @@ def paced(items: Sequence[Item], task: str = "") -> Iterator[Item]:
         checkpoint(task, done, len(items))
         yield item
     checkpoint(task, len(items), len(items))
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Python 3.11's own has one lock for all instances, so a short text would wait while a long one is read."""
+
+        def __init__(self, work):
+            super().__init__(work)
+            self.lock = nullcontext()

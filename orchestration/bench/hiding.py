@@ -112,7 +112,7 @@ def _new_text(
 
 
 def _seen_before(app: _Application, samples: Samples, seen: list[str], repeats: int) -> dict[str, Any]:
-    """Each case ends in a line that is new, so the time of such a line alone is taken off."""
+    """What is added is the time of each case, less that of a request with only its new lines."""
     whole, scope = "".join(seen), "history"
     system, rest = _user(whole[: len(whole) // 5], "system"), whole[len(whole) // 5 :]
     pieces = [rest[at : at + len(rest) // 50] for at in range(0, len(rest), len(rest) // 50)]
@@ -122,11 +122,11 @@ def _seen_before(app: _Application, samples: Samples, seen: list[str], repeats: 
         return _user(samples.one_line())
 
     def next_turn() -> Messages:
+        app.seconds(history, scope)
         history.extend([_user(app.reply, "assistant"), new()])
         return history
 
     history.append(new())
-    app.seconds(history, scope)
     cases: dict[str, Callable[[], Messages]] = {
         "the next turn": next_turn,
         "regenerate": lambda: history,
@@ -135,11 +135,16 @@ def _seen_before(app: _Application, samples: Samples, seen: list[str], repeats: 
         "the oldest turn trimmed": lambda: [system, *history[3:-1], new()],
         "the system prompt in a new conversation": lambda: [system, new()],
     }
-    new_lines = {"regenerate": 0, "the first message edited": 2}
-    totals = {name: median(app.seconds(case(), scope) for _ in range(repeats)) for name, case in cases.items()}
-    alone = median(app.seconds([new()], scope) for _ in range(_SHORT_REQUESTS))
-    added = {name: 1000 * (total - alone * min(1, new_lines.get(name, 1))) for name, total in totals.items()}
-    return {"kilobytes": len(whole) // 1000, "one_line_ms": 1000 * alone, "added_ms": added}
+    line = [new()]
+    app.seconds(line, scope)
+    alone = {"regenerate": lambda: line, "the first message edited": lambda: [new(), new()]}
+    added = {}
+    for name, case in cases.items():
+        pairs = [
+            [app.seconds(each(), scope) for each in (alone.get(name, lambda: [new()]), case)] for _ in range(repeats)
+        ]
+        added[name] = 1000 * median(whole - new_lines for new_lines, whole in pairs)
+    return {"kilobytes": len(whole) // 1000, "added_ms": added}
 
 
 def _beside(app: _Application, samples: Samples) -> dict[str, float]:

@@ -3,13 +3,14 @@
 import html
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote
 
 from user_node.messages.escapes import encoding_of, literal_escapes, look_alikes, loose_escapes
 from user_node.messages.literals import Literal, Quoting, Structure
 from user_node.messages.spans import Edit, Edited, Located, Span, gaps, overlapping
+from user_node.pacing import cached_property
 
 _DEEPEST_LITERAL, _LOOSE_ROUNDS = 4, 2  # JSON inside JSON, and an escape that was escaped again
 _IN_URL = re.compile(r"""(?:://[^\s/:@"'<>]*+[:/]|[?&][\w.\[\]-]++=)(?P<inside>[^\s"'<>`)]*+)""")

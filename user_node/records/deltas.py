@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Texts(NamedTuple):
         return len(self.body) + len(self.real)
 
 
+@lru_cache(4)  # A request is cut up for its own line, and again as the base of the next.
 def _pieces(text: str) -> list[str]:
     """JSON never holds a null character as itself."""
     for end in _PIECE_ENDS:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from splitveil.errors import SplitveilError
+from splitveil.model.heap import give_back
 from user_node.messages.marks import parse_marks
 from user_node.rng import KeyedRandom
 from user_node.standin.policy import Policy
@@ -24,3 +25,4 @@ def warm_up(policy: Policy) -> None:
         sent, restorer = step.hide(parse_marks(_SAMPLE)), step.restorer()
         restorer.feed(sent.text)
         restorer.finish()
+    give_back()

@@ -1,12 +1,11 @@
 """Restoring a tool's arguments. A tool acts on what it is given, so here a doubt is a failure."""
 
-from functools import cached_property
-
 from splitveil.errors import Fault
 from user_node.messages.json_text import opens_json, strings_in, unescaped
 from user_node.messages.literals import Quoting, is_json
 from user_node.messages.spans import Span, overlapping
 from user_node.messages.view import View
+from user_node.pacing import cached_property
 from user_node.standin.restore.restorer import StandInRestorer
 from user_node.standin.text.matcher import Match
 

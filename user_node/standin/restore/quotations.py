@@ -4,12 +4,13 @@ An edit is applied by exact match, so `Jos\\u00e9` in a file may not come back a
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from os.path import commonprefix
 from typing import NamedTuple
 
 from user_node.messages.json_text import opens_json, strings_in, unescaped
 from user_node.messages.spans import Edited, Span, overlapping
+from user_node.pacing import cached_property
 from user_node.standin.core.draft import Draft
 
 _CONTEXT, _ENOUGH_CONTEXT = 200, 4  # characters

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import partial
 from itertools import combinations, pairwise
 
 from wordfreq import zipf_frequency
 
 from user_node.messages.spans import Span, gaps, overlapping
+from user_node.pacing import cached_property
 from user_node.standin.core.draft import Draft, State
 from user_node.standin.kinds import DATES, WORDED, Kind
 from user_node.standin.text.spelling import atoms, fold, joined

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from datetime import date
-from functools import cached_property
 
+from user_node.pacing import cached_property
 from user_node.standin.core.draft import Draft, State
 from user_node.standin.core.pseudonymizer import Pseudonymizer
 from user_node.standin.kinds import Kind

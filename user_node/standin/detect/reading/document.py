@@ -3,9 +3,9 @@
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cached_property
 
 from user_node.messages.spans import Edited, Located, Span, gaps
+from user_node.pacing import cached_property
 from user_node.standin.detect.ner import Tagger
 from user_node.standin.detect.reading.code import STATEMENT, code_mask
 from user_node.standin.detect.reading.language import Passage

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 
+from user_node.pacing import cached_property
 from user_node.standin.detect.reading.lexicon import is_everyday
 from user_node.standin.text.spelling import HAN, LETTERS, fold
 from user_node.standin.text.wordlists import FOREIGN_TITLES, TITLES
