@@ -11,7 +11,8 @@ from splitveil.v1 import provider_pb2 as wire
 
 
 def test_every_rpc_has_a_row_with_its_message_types():
-    served = wire.DESCRIPTOR.services_by_name["Provider"].methods
+    # Decode's steps are logged as rows of their Converse calls, which test_decode.py checks.
+    served = [each for each in wire.DESCRIPTOR.services_by_name["Provider"].methods if each.name != "Decode"]
     listed = {name: (method.request.DESCRIPTOR, method.reply.DESCRIPTOR) for name, method in METHODS.items()}
     assert listed == {method.name: (method.input_type, method.output_type) for method in served}
 

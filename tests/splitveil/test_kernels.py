@@ -55,7 +55,13 @@ def assert_batches_give_the_stock_logits(stack, runner):
 
 @pytest.mark.parametrize(
     "shape",
-    [{}, {"narrow": False}, {"family": "qwen2", "key_heads": 6}, {"family": "qwen3", "key_heads": 1, "head_dim": 32}],
+    [
+        {},
+        {"narrow": False},
+        {"family": "qwen2", "key_heads": 6},
+        {"family": "qwen3", "key_heads": 1, "head_dim": 32},
+        {"heads": 8, "key_heads": 8, "head_dim": 12},
+    ],
 )
 def test_the_compiled_layer_gives_the_stock_logits(shape):
     runner = Runner(stack := model(**shape), CACHE_BYTES)

@@ -45,7 +45,7 @@ def test_a_guess_goes_on_from_the_longest_earlier_copy_and_further_the_longer_th
     assert guess([1, 2, 3, 4], ALONE) == guess([5], ALONE) == []
     assert guess([*range(99), *range(60)], ALONE) == list(range(60, 60 + MOST_GUESSES))
     assert guess([7, 200_000] * 20, ALONE) == [7, 200_000] * 5 + [7]
-    assert guess([1, 2, 3, 1], ALONE) == [2] and guess([1, 2, 3, 1], IN_A_BATCH) == []
+    assert guess([1, 2, 3, 1], ALONE) == [2, 3] and guess([1, 2, 3, 1], IN_A_BATCH) == []
 
 
 @pytest.mark.parametrize("settings", [{"temperature": 0}, {"temperature": 0.05}])

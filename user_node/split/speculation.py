@@ -15,7 +15,7 @@ MOST_GUESSES = 11
 LONGEST_MATCH = 64
 # A guess is sent if it is at least this likely to be right. Alone, a step waits for the weights, and more rows cost
 # little. In a batch it waits for the arithmetic, and a wrong guess takes another conversation's time.
-ALONE, IN_A_BATCH = 0.2, 0.7
+ALONE, IN_A_BATCH = 0.12, 0.7
 BATCH_FROM = 3  # conversations
 
 

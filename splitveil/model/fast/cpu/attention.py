@@ -5,13 +5,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitveil.model.fast.cpu.products import Floats
-from splitveil.model.fast.cpu.tiles import tile
+from splitveil.model.fast.cpu.tiles import Tile
 from splitveil.model.fast.cpu.vectors import LANES, exp, full, load, maximum, store
 
-ROWS = 8  # Eight sums at once keep both of a core's multipliers busy. A head's width must be a multiple of it.
+ROWS = 8  # Eight sums at once keep both of a core's multipliers busy.
 KEYS_AT_ONCE = 64  # Their values stay in the nearest cache while each column of them is read.
 
-_set_1, _set_8, _add_8 = tile(1, 1), tile(ROWS, 1), tile(ROWS, 1, adds=True)
+_set, _add = Tile(ROWS, 1).compiled(), Tile(ROWS, 1, adds=True).compiled()
 
 
 def query_blocks(starts: NDArray[np.int64], group: int) -> NDArray[np.int64]:
@@ -63,10 +63,9 @@ def _block(
         row, column = query // group, (head * group + query % group) * width
         for at in range(width):
             scratch[at, query - first] = qkv[row, column + at] * scale
-    for key in range(0, length - ROWS + 1, ROWS):
-        _set_8((cache, keys + key * width, width, 1), (scratch, 0), (scratch, scores + key * LANES, LANES), width)
-    for key in range(length - length % ROWS, length):
-        _set_1((cache, keys + key * width, width, 1), (scratch, 0), (scratch, scores + key * LANES, LANES), width)
+    for key in range(0, length, ROWS):
+        own = scratch, scores + key * LANES, LANES
+        _set((cache, keys + key * width, width, 1), (scratch, 0), own, min(ROWS, length - key), width)
     for query in range(first, end):
         for key in range(positions[query // group] + 1, length):
             scratch[width + key, query - first] = -np.inf
@@ -84,7 +83,8 @@ def _block(
     for key in range(0, length, KEYS_AT_ONCE):
         count, weights = min(KEYS_AT_ONCE, length - key), (scratch, scores + key * LANES)
         for at in range(0, width, ROWS):
-            _add_8((cache, values + key * width + at, 1, width), weights, (scratch, at * LANES, LANES), count)
+            columns = cache, values + key * width + at, 1, width
+            _add(columns, weights, (scratch, at * LANES, LANES), min(ROWS, width - at), count)
     for at in range(width):
         store(scratch, at * LANES, load(scratch, at * LANES) / total)
     for query in range(first, end):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from splitveil.model.fast.cpu import compiled
-from splitveil.model.fast.cpu.attention import ROWS, query_blocks
+from splitveil.model.fast.cpu.attention import query_blocks
 from splitveil.model.fast.cpu.linear import PackedLinear
 from splitveil.model.fast.cpu.products import PANEL, Arena, Packed, pack
 from splitveil.model.fast.cpu.threads import cores, project
@@ -20,12 +20,11 @@ from splitveil.model.slice import ModelSlice
 
 
 def fits(stack: ModelSlice) -> bool:
-    """The kernels work on whole vectors, and joined matrices must part between panels. Real models' sizes allow it."""
+    """Matrices that are joined must part between panels, as real models' do."""
     first: Any = stack.layers[0]
     attention, mlp = first.self_attn, first.mlp
     joined = attention.q_proj, attention.k_proj, mlp.gate_proj
-    whole = not attention.head_dim % ROWS and not any(each.out_features % PANEL for each in joined)
-    return whole and stack.dtype == torch.float32
+    return stack.dtype == torch.float32 and not any(each.out_features % PANEL for each in joined)
 
 
 class CompiledExecutor(Executor):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from splitveil.model.fast.cpu.tiles import tile
+from splitveil.model.fast.cpu.tiles import Tile
 from splitveil.model.fast.cpu.vectors import LANES
 
 Floats = NDArray[np.float32]
@@ -63,8 +63,7 @@ def unpack(packed: Packed) -> Tensor:
     return weight
 
 
-_narrow_1, _narrow_2, _narrow_3, _narrow_4, _narrow_5, _narrow_6 = (tile(n + 1, 2, narrow=True) for n in range(ROWS))
-_wide_1, _wide_6 = tile(1, 2), tile(ROWS, 2)
+_narrow, _wide = Tile(ROWS, 2, narrow=True).compiled(), Tile(ROWS, 2).compiled()
 
 
 @numba.njit()
@@ -72,29 +71,13 @@ def _panel(inputs: Floats, first: int, end: int, panels: NDArray[np.int32], pane
     (_, depth, words), width = panels.shape, result.shape[1]
     w, row = (panels, panel * depth * words), first
     while row < end:
-        x, y, count = (
-            (inputs, row * depth, depth, 1),
-            (result, row * width + panel * PANEL, width),
-            min(end - row, ROWS),
-        )
-        if words == PANEL:
-            if count == ROWS:
-                _wide_6(x, w, y, depth)
-            else:
-                _wide_1(x, w, y, depth)
-                count = 1
-        elif count == ROWS:
-            _narrow_6(x, w, y, depth)
-        elif count == 5:
-            _narrow_5(x, w, y, depth)
-        elif count == 4:
-            _narrow_4(x, w, y, depth)
-        elif count == 3:
-            _narrow_3(x, w, y, depth)
-        elif count == 2:
-            _narrow_2(x, w, y, depth)
+        # Very few rows leave the multipliers waiting, so the last two tiles share what is left.
+        count = (end - row + 1) // 2 if ROWS < end - row < 2 * ROWS else min(end - row, ROWS)
+        x, y = (inputs, row * depth, depth, 1), (result, row * width + panel * PANEL, width)
+        if words == LANES:
+            _narrow(x, w, y, count, depth)
         else:
-            _narrow_1(x, w, y, depth)
+            _wide(x, w, y, count, depth)
         row += count
 
 

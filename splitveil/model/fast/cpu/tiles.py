@@ -1,6 +1,6 @@
 """The innermost loop of every matrix product: a few rows times a few vectors, with all the sums in registers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -12,48 +12,56 @@ from splitveil.model.fast.cpu.vectors import FLOATS, LANES, WORDS, element, load
 PREFETCH_WORDS = 512
 
 
-def tile(rows: int, vectors: int, narrow: bool = False, adds: bool = False) -> Any:
-    """Makes `product((x, start, row stride, step stride), (w, start), (y, start, row stride), depth)`.
+class Tile(NamedTuple):
+    most_rows: int
+    vectors: int  # in each w[step]
+    narrow: bool = False  # Each w[step] is two vectors of bfloat16, in the low and high halves of 32-bit words.
+    adds: bool = False  # The sums go on from what y holds.
 
-    It sets y[row] to the sum over steps of x[row, step] * w[step], or with `adds` continues the sums in y. Each w[step]
-    is `vectors` vectors. If it is `narrow`, it is two vectors of bfloat16, in the low and high halves of 32-bit words.
-    """
+    def compiled(self) -> Any:
+        """Gives `product((x, start, row stride, step stride), (w, start), (y, start, row stride), rows, steps)`.
 
-    def define(_: Any, left: Any, right: Any, result: Any, depth: Any) -> Any:
+        It sets y[row] to the sum over the steps of x[row, step] * w[step]. Arrays are counted as if they were flat.
+        """
+
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            def located(number: int) -> list[Any]:
-                array, start, *strides = cgutils.unpack_tuple(builder, values[number])
-                return [element(context, builder, signature.args[number][0], array, start), *strides]
+            operands = []
+            for kind, operand in zip(signature.args[:3], values, strict=False):
+                array, start, *strides = cgutils.unpack_tuple(builder, operand)
+                operands += [element(context, builder, kind[0], array, start), *strides]
+            for rows in range(1, self.most_rows + 1):
+                with builder.if_then(builder.icmp_signed("==", values[3], values[3].type(rows))):
+                    self._emit(builder, rows, values[4], *operands)
 
-            def moved(pointer: Any, stride: Any, count: int) -> Any:
-                return builder.gep(pointer, [builder.mul(stride, stride.type(count))])
+        def define(_: Any, x: Any, w: Any, y: Any, rows: Any, steps: Any) -> Any:
+            kinds = [types.Tuple([each[0], *[types.intp] * (len(each) - 1)]) for each in (x, w, y)]
+            return types.void(*kinds, types.intp, types.intp), generate
 
-            (x, x_row, x_step), (w,), (y, y_row) = map(located, range(3))
-            lanes = x_row.type(LANES)
-            places = [[moved(moved(y, y_row, row), lanes, at) for at in range(vectors)] for row in range(rows)]
-            starts = [[load_from(builder, each) if adds else FLOATS(None) for each in row] for row in places]
-            sums = [[cgutils.alloca_once_value(builder, each) for each in row] for row in starts]
-            with cgutils.for_range(builder, values[3]) as loop:
-                w_here = moved(w, loop.index, LANES * vectors // (1 + narrow))
-                if narrow:
-                    factors = _widened(builder, load_from(builder, w_here, WORDS))
-                else:
-                    factors = [load_from(builder, moved(w_here, lanes, at)) for at in range(vectors)]
-                if vectors > 1:  # These are a layer's weights, which come from memory.
-                    _prefetch(builder, builder.gep(w_here, [lanes.type(PREFETCH_WORDS)]))
-                x_here = builder.gep(x, [builder.mul(loop.index, x_step)])
-                for row, totals in enumerate(sums):
-                    value = spread(builder, builder.load(moved(x_here, x_row, row)))
-                    for factor, total in zip(factors, totals, strict=True):
-                        builder.store(multiply_add(builder, value, factor, builder.load(total)), total)
-            for row_places, totals in zip(places, sums, strict=True):
-                for place, total in zip(row_places, totals, strict=True):
-                    store_to(builder, place, builder.load(total))
+        return intrinsic(define)
 
-        kinds = [types.Tuple([each[0], *[types.intp] * (len(each) - 1)]) for each in (left, right, result)]
-        return types.void(*kinds, types.intp), generate
+    def _emit(self, builder: Any, rows: int, steps: Any, *operands: Any) -> None:
+        def moved(pointer: Any, stride: Any, count: int) -> Any:
+            return builder.gep(pointer, [builder.mul(stride, stride.type(count))])
 
-    return intrinsic(define)
+        (x, x_row, x_step, w, y, y_row), lanes = operands, steps.type(LANES)
+        places = [moved(moved(y, y_row, row), lanes, at) for row in range(rows) for at in range(self.vectors)]
+        starts = [load_from(builder, each) if self.adds else FLOATS(None) for each in places]
+        sums = [cgutils.alloca_once_value(builder, each) for each in starts]
+        with cgutils.for_range(builder, steps) as loop:
+            w_here = moved(w, loop.index, LANES if self.narrow else LANES * self.vectors)
+            if self.narrow:
+                factors = _widened(builder, load_from(builder, w_here, WORDS))
+            else:
+                factors = [load_from(builder, moved(w_here, lanes, at)) for at in range(self.vectors)]
+            if self.vectors > 1:  # These are a layer's weights, which come from memory.
+                _prefetch(builder, builder.gep(w_here, [lanes.type(PREFETCH_WORDS)]))
+            x_here = builder.gep(x, [builder.mul(loop.index, x_step)])
+            for row in range(rows):
+                value = spread(builder, builder.load(moved(x_here, x_row, row)))
+                for factor, total in zip(factors, sums[row * self.vectors :], strict=False):
+                    builder.store(multiply_add(builder, value, factor, builder.load(total)), total)
+        for place, total in zip(places, sums, strict=True):
+            store_to(builder, place, builder.load(total))
 
 
 def _widened(builder: Any, words: Any) -> list[Any]:
