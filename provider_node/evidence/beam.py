@@ -24,7 +24,8 @@ def beam_search(public: Public, likelihoods: Iterable[Tensor], known: Tensor) ->
     for likelihood, pinned in zip(likelihoods, tracked(known.tolist(), "Beam search", public.progress), strict=True):
         if pinned != NO_GUESS:
             likelihood = torch.full_like(likelihood, -math.inf).index_fill(0, torch.tensor([pinned], device=device), 0)
-        possible = (likelihood > likelihood.max() - PRUNING_MARGIN).nonzero()[:, 0]
+        likelihood = likelihood - likelihood.max()  # Without noise they are so large that the margin is rounded away.
+        possible = (likelihood > -PRUNING_MARGIN).nonzero()[:, 0]
         # With one beam and one candidate there is nothing to weigh, so the model can wait and take several at once.
         if beams.shape[1] > len(kv_cache) and (len(beams) > 1 or len(possible) > 1):
             final = stack.encode(beams[:, len(kv_cache) :], stack.depth, kv_cache)
