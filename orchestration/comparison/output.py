@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestration.audit.audit import Audit, merge
+from orchestration.audit.report.fitness import doubt_about
 from orchestration.audit.report.page import render
 from orchestration.audit.report.plots import leakage_against_quality
 from orchestration.comparison.conditions import Conditions
@@ -85,6 +86,7 @@ def _blank_row(job: Job, run: Run, conditions: Conditions) -> Row:
         metric="",
         verdict=run.audit.verdict if run.audit else "failed",
         note=run.problem,
+        doubt=doubt_about(run.audit) if run.audit else "",
         model=_model_name(conditions),
         split=job.point.split or 0,
         seed=job.seed,

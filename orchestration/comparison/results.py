@@ -25,6 +25,7 @@ class Row(BaseModel):
     count: int | None = None  # So many tokens, messages, values or questions were scored in a run.
     verdict: Verdict | Literal["failed"]
     note: str = ""
+    doubt: str = ""  # This says why a provider may read more than the attacks did.
     model: str
     split: int
     seed: int  # This is the first of the seeds, which follow one another.

@@ -16,6 +16,8 @@ def table_of(results: Results) -> Table:
     note = "Brackets hold 95% intervals. A secret is read if any attack got it. The loss is in nats; lower is better."
     blinds = [row.blind for each in results.points if (row := each.row("prompt_tokens")) and row.blind is not None]
     note += f" A blind guess reads {percent(max(blinds))} of the prompts." if blinds else ""
+    doubts = dict.fromkeys((point.label, row.doubt) for point in results.points for row in point.rows if row.doubt)
+    note += "".join(f" {label} may leak more, as {doubt}." for label, doubt in doubts)
     title = f"{first.model}, {first.budget} audit, {seeds}"
     return Table(title, rows, [*COLUMNS, *["answers found"] * questions], note=note)
 
@@ -23,6 +25,7 @@ def table_of(results: Results) -> Table:
 def _cells(point: PointResult) -> list[Cell]:
     bad, prompts = sum(bool(run.problem) for run in point.runs), point.row("prompt_tokens")
     verdict = point.verdict + (f" ({bad} of {len(point.runs)} runs)" if 0 < bad < len(point.runs) else "")
+    verdict += ", may leak more" * any(row.doubt for row in point.rows)
     secrets, replies = point.row("secrets", ANY_ATTACK), point.row("reply_tokens")
     return [
         verdict,
@@ -44,4 +47,4 @@ def _loss(row: Row | None) -> Cell:
     if row is None or row.value is None or row.low is None or row.high is None:
         return "not measured" if row else None
     finding = quality_finding(Quality(loss_gap=row.value, loss_gap_error=row.high - row.value))
-    return ": ".join((finding.headline, *finding.details)).replace("loss ", "").replace(" nats", "")
+    return " ".join((finding.headline, *finding.details)).replace("loss ", "").replace(" nats", "")

@@ -87,13 +87,11 @@ def compare_answers(
     client: Client,
     plain_client: Client,
     progress: Progress,
-    settings: Mapping[str, Any] | None = None,
+    own_choices: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     def found(question: Question, name: str, asker: Client) -> bool | None:
-        own = dict(settings or {}) if name == scheme else {}
-        with asker.conversation(
-            scheme=name, settings=own, policy=policy, max_new_tokens=max_new_tokens
-        ) as conversation:
+        own = (own_choices or {}) if name == scheme else {}
+        with asker.conversation(scheme=name, policy=policy, max_new_tokens=max_new_tokens, **own) as conversation:
             try:
                 return holds_answer(conversation.say(question.prompt).reply, question.answers)
             except BadInput:

@@ -91,7 +91,9 @@ def evaluate_on(
         if asked := material.questions:
             with baseline(scheme, client, model) as (plain, _):
                 choices = scheme.name, settings.policy, settings.max_new_tokens
-                figures |= compare_answers(asked, *choices, client, plain, progress, scheme.given)
+                figures |= compare_answers(
+                    asked, *choices, client, plain, progress, settings.model_dump(include={"settings", "wire"})
+                )
             figures |= _answer_bounds(figures)
     entry = ConversationEntry(settings=settings, model=model.fingerprint, split=split)
     if key:

@@ -65,7 +65,7 @@ def as_markdown(table: Table) -> str:
 
     rows = [["", *table.columns], ["---"] * (len(table.columns) + 1), *table.lines()]
     lines = [f"| {' | '.join(map(text, row))} |" for row in rows]
-    return "\n".join([f"## {text(table.title)}", "", *lines, "", table.note, ""])
+    return "\n".join([f"## {text(table.title)}", "", *lines, "", text(table.note), ""])
 
 
 def _bars(table: Table) -> bytes:

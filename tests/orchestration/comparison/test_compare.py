@@ -240,6 +240,12 @@ def test_every_scheme_of_the_frontier_gets_the_cut_and_the_training_that_it_need
     assert points["tag"].row("gradient_calls").value > points["plain"].row("gradient_calls").value == 0
 
 
+def test_the_table_says_where_the_attacks_fell_short(study):
+    results = study.compare({"sgt": {"steps": 7, "length": 48}})
+    assert "6 training steps" in results.points[0].row("prompt_tokens").doubt
+    assert "may leak more |" in (results.folder / "table.md").read_text()
+
+
 def test_the_preset_brings_a_script_of_its_own(study):
     options = study.compare.keywords | {"plugins": []}
     (plain,) = splitveil_client.compare(schemes=["plain"], preset="frontier", **options).points
