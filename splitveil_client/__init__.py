@@ -1,19 +1,24 @@
 """splitveil from Python. Everything that a program needs is named here."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestration.comparison.conditions import Schemes
 from orchestration.comparison.results import PointResult, Results, Row, Run
 from orchestration.home import DEFAULT_HOME, Home
-from orchestration.nodes.dealers import UsersDealer
 from splitveil.errors import BadInput, Fault, SplitveilError
-from user_node.client import Client
 from user_node.conversation import Conversation
 from user_node.records.transcript import Turn
 from user_node.standin.policy import Policy
-from user_node.upstream.client import Upstream
+
+if TYPE_CHECKING:
+    from user_node.client import Client
+    from user_node.upstream.client import Upstream
+
+# PyTorch and the detectors take seconds to import, and a program may need only one of them.
+_ON_FIRST_USE = {"Client": "user_node.client", "Upstream": "user_node.upstream.client"}
 
 __all__ = [
     "BadInput",
@@ -34,6 +39,12 @@ __all__ = [
 ]
 
 
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_ON_FIRST_USE[name]), name)
+
+
 def compare(script: Path | str | None = None, schemes: Schemes = (), **options: Any) -> Results:
     """Does what `splitveil compare` does, and takes its options by name. No node needs to run.
 
@@ -52,11 +63,14 @@ def connect(
     record: bool = True,
     device: str = "auto",
     plugins: Sequence[str] = (),
-) -> Client:
+) -> "Client":
     """Connects to a split model. Without `provider`, as HOST:PORT, it is the one that the home's running nodes use.
 
     The same goes for `dealer`, which only sealed needs. The home's own dealer is started if it is needed.
     """
+    from orchestration.nodes.dealers import UsersDealer
+    from user_node.client import Client
+
     found = Home(Path(home))
     user, own = found.user.running(), found.provider.running()
     if not (address := provider or (user and not user.local and user.provider) or (own and own.address)):
@@ -73,6 +87,8 @@ def upstream(
     api_key: str | None = None,
     home: Path | str = DEFAULT_HOME,
     record: bool = True,
-) -> Upstream:
+) -> "Upstream":
     """Stand-ins in front of the OpenAI-compatible server at this base URL. No node needs to run."""
+    from user_node.upstream.client import Upstream
+
     return Upstream(Home(Path(home)).user.folder, url, model, api_key, record)

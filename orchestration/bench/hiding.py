@@ -24,13 +24,14 @@ from orchestration.bench.hiding_upstream import ECHO, trivial_upstream
 from orchestration.home import Home
 from orchestration.nodes import processes
 from orchestration.nodes.options import NodeOptions, UserOptions
-from orchestration.terminal import out, progress_bars, show
+from orchestration.terminal import note, out, progress_bars, show
 from splitveil.errors import BadInput, Fault
 from splitveil.progress import Progress, tracked
 from user_node.endpoint.token import endpoint_token
 
 PRESIDIO_SCRIPT = Path(__file__).with_name("hiding_presidio.py")
 HISTORY_KB, LONG_KB, REPLY_KB = 100, 20, 10
+_HISTORY = {"prose": 500, "JSON": 300, "code": 200}  # characters in each KB
 _SHORT_REQUESTS, _BETWEEN_THEM = 5, 0.3  # The pause is in seconds.
 
 Messages = list[dict[str, str]]
@@ -56,16 +57,17 @@ class _Application:
 
 
 def run_hiding_bench(
-    kilobytes: Sequence[int], repeats: int, prose: Path | None, presidio: Path | None, history_kb: int = HISTORY_KB
+    kilobytes: Sequence[int], repeats: int, prose: Path | None, presidio: Path | None
 ) -> dict[str, Any]:
     samples, load = Samples(prose), os.getloadavg()[0]
-    # A small text is taken several times, since one alone says little of its kind.
-    cases = [(kind, size) for size, kind in product(sorted(kilobytes), KINDS)]
-    texts = {
-        case: [samples.take(case[0], 1000 * case[1]) for _ in range(repeats if case[1] < 10 else 1)] for case in cases
-    }
-    seen = [samples.take("prose", 500 * history_kb), samples.take("JSON", 300 * history_kb)]
-    seen.append(samples.take("code", 200 * history_kb))
+    seen = "".join(samples.take(kind, share * HISTORY_KB) for kind, share in _HISTORY.items())
+    texts: dict[tuple[str, int], list[str]] = {}
+    for size, kind in product(sorted(kilobytes), KINDS):
+        try:
+            # A small text is taken several times, since one alone says little of its kind.
+            texts[kind, size] = [samples.take(kind, 1000 * size) for _ in range(repeats if size < 10 else 1)]
+        except BadInput as error:
+            note(f"{size} KB of {kind} is left out: {error}.", "yellow")
     peer = presidio and _time_presidio(presidio, samples, texts)
     with (
         tempfile.TemporaryDirectory(prefix="splitveil-") as folder,
@@ -77,7 +79,7 @@ def run_hiding_bench(
         try:
             result: dict[str, Any] = {"load": load, "start_seconds": time.perf_counter() - start, "presidio": peer}
             app = _Application(home, http)
-            result["first_request_ms"] = 1000 * app.seconds([_user(samples.one_line())])
+            result["first_request_ms"] = 1000 * app.seconds([_message(samples.one_line())])
             with progress_bars() as progress:
                 steps: dict[str, Callable[[], object]] = {
                     "preview_seconds": lambda: median(_preview(home, samples.one_line()) for _ in range(repeats)),
@@ -91,7 +93,7 @@ def run_hiding_bench(
             processes.end(started)
 
 
-def _user(text: str, role: str = "user") -> dict[str, str]:
+def _message(text: str, role: str = "user") -> dict[str, str]:
     return {"role": role, "content": text}
 
 
@@ -100,30 +102,32 @@ def _new_text(
 ) -> list[dict[str, Any]]:
     rows, node = [], home.processes()["user"]
     for kind, size in tracked(list(texts), "Hiding new text", progress):
+        cpu = sum(node.cpu_times()[:2])
         with ThreadPoolExecutor(1) as pool:
-            timing = pool.submit(lambda each: [app.seconds([_user(text)]) for text in each], texts[kind, size])
+            timing = pool.submit(lambda each: [app.seconds([_message(text)]) for text in each], texts[kind, size])
             peak = node.memory_info().rss
             while not timing.done():
                 peak = max(peak, node.memory_info().rss)
                 time.sleep(0.02)
-        ms_a_kb = 1000 * sum(timing.result()) / len(timing.result()) / size
-        rows.append({"kind": kind, "kilobytes": size, "ms_a_kb": ms_a_kb, "peak_mib": peak / 2**20})
+        seconds = {"ms_a_kb": sum(timing.result()), "cpu_ms_a_kb": sum(node.cpu_times()[:2]) - cpu}
+        rates = {name: 1000 * each / len(texts[kind, size]) / size for name, each in seconds.items()}
+        rows.append({"kind": kind, "kilobytes": size, **rates, "peak_mib": peak / 2**20})
     return rows
 
 
-def _seen_before(app: _Application, samples: Samples, seen: list[str], repeats: int) -> dict[str, Any]:
+def _seen_before(app: _Application, samples: Samples, whole: str, repeats: int) -> dict[str, Any]:
     """What is added is the time of each case, less that of a request with only its new lines."""
-    whole, scope = "".join(seen), "history"
-    system, rest = _user(whole[: len(whole) // 5], "system"), whole[len(whole) // 5 :]
+    scope = "history"
+    system, rest = _message(whole[: len(whole) // 5], "system"), whole[len(whole) // 5 :]
     pieces = [rest[at : at + len(rest) // 50] for at in range(0, len(rest), len(rest) // 50)]
-    history = [system, *(_user(text, ("user", "assistant")[number % 2]) for number, text in enumerate(pieces[:50]))]
+    history = [system, *(_message(text, ("user", "assistant")[number % 2]) for number, text in enumerate(pieces[:50]))]
 
     def new() -> dict[str, str]:
-        return _user(samples.one_line())
+        return _message(samples.one_line())
 
     def next_turn() -> Messages:
         app.seconds(history, scope)
-        history.extend([_user(app.reply, "assistant"), new()])
+        history.extend([_message(app.reply, "assistant"), new()])
         return history
 
     history.append(new())
@@ -150,26 +154,26 @@ def _seen_before(app: _Application, samples: Samples, seen: list[str], repeats: 
 def _beside(app: _Application, samples: Samples) -> dict[str, float]:
     def short(scope: str) -> float:
         time.sleep(_BETWEEN_THEM)
-        return 1000 * app.seconds([_user(samples.one_line())], scope)
+        return 1000 * app.seconds([_message(samples.one_line())], scope)
 
     times: dict[str, list[float]] = {"alone": [short("short") for _ in range(_SHORT_REQUESTS)]}
     beside = {"beside a long request in its scope": "long", "beside one in another scope": "short"}
     times |= {name: [] for name in beside}
     with ThreadPoolExecutor(1) as pool:
         while min(map(len, times.values())) < _SHORT_REQUESTS:
-            long = pool.submit(app.seconds, [_user(samples.take("JSON", 1000 * LONG_KB))], "long")
+            long = pool.submit(app.seconds, [_message(samples.take("JSON", 1000 * LONG_KB))], "long")
             while not long.done():
                 name = min(beside, key=lambda name: len(times[name]))
                 time.sleep(_BETWEEN_THEM)
                 if not long.done():
-                    times[name].append(1000 * app.seconds([_user(samples.one_line())], beside[name]))
+                    times[name].append(1000 * app.seconds([_message(samples.one_line())], beside[name]))
             long.result()
     return {name: median(each) for name, each in times.items()} | {"at the slowest": max(map(max, times.values()))}
 
 
 def _reply(app: _Application, samples: Samples) -> dict[str, float]:
     """The reply repeats a table, so nearly all of it has to be restored."""
-    messages = [_user(samples.take("CSV", 1000 * REPLY_KB))]
+    messages = [_message(samples.take("CSV", 1000 * REPLY_KB))]
     app.seconds(messages, "reply")
     return {"kilobytes": REPLY_KB, "ms_a_kb": 1000 * app.seconds(messages, "reply", model=ECHO, stream=True) / REPLY_KB}
 
@@ -197,10 +201,12 @@ def _time_presidio(python: Path, samples: Samples, texts: dict[tuple[str, int], 
 
 def show_hiding_bench(result: dict[str, Any]) -> None:
     peer, seen, beside = result["presidio"], result["seen_before"], result["beside_a_long_one_ms"]
-    columns = ["new text", "KB", "ms a KB", "node's MiB", *([f"Presidio {peer['version']}: ms a KB"] if peer else [])]
+    columns = ["new text", "KB", "ms a KB", "CPU ms a KB", "node's MiB"]
+    columns += [f"Presidio {peer['version']}: ms a KB"] if peer else []
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for number, row in enumerate(result["new_text"]):
-        figures = [row["kilobytes"], row["ms_a_kb"], row["peak_mib"], *([peer["ms_a_kb"][number]] if peer else [])]
+        figures = [row[name] for name in ("kilobytes", "ms_a_kb", "cpu_ms_a_kb", "peak_mib")]
+        figures += [peer["ms_a_kb"][number]] if peer else []
         table.add_row(row["kind"], *(f"{each:.0f}" for each in figures))
     out.print(table)
     table = Table(f"{seen['kilobytes']} KB seen before", "ms added", box=box.SIMPLE_HEAD)

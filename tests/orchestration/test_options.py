@@ -1,5 +1,9 @@
 """The nodes' options are declared once, and reach a command as they were typed."""
 
+import subprocess
+import sys
+
+import pytest
 from typer import Typer
 from typer.testing import CliRunner
 
@@ -34,3 +38,10 @@ def test_paths_are_made_absolute_but_an_upstreams_model_is_a_name(tmp_path, monk
     assert (options.model, options.user.policy) == (str(tmp_path / "model"), str(tmp_path / "policy.yaml"))
     assert options.plugins == [str(tmp_path / "plugin.py"), "a.module"]
     assert parse(["--model=model", "--upstream=http://127.0.0.1:1"]).model == "model"
+
+
+@pytest.mark.parametrize("code", ["import splitveil_client", "from orchestration.cli import build; build()"])
+def test_starting_imports_no_slow_library(code):
+    slow = "{'torch', 'transformers', 'wordfreq', 'onnxruntime', 'matplotlib', 'numba'}"
+    command = [sys.executable, "-c", f"{code}; import sys; print(*{slow} & set(sys.modules))"]
+    assert subprocess.check_output(command, text=True).split() == []

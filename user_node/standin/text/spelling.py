@@ -47,7 +47,7 @@ def atoms(text: str, start: int = 0, end: int | None = None, *, humps: bool = Fa
 
 
 def folded_atoms(text: str) -> list[str]:
-    return [atom.folded for atom in atoms(text)]
+    return list(map(fold, _ATOM.findall(text)))
 
 
 def joined(text: str) -> str:
@@ -56,6 +56,8 @@ def joined(text: str) -> str:
 
 def core(text: str) -> slice:
     """Gives the slice from the first letter or digit to the last."""
+    if text.isascii() and text[:1].isalnum() and text[-1].isalnum():
+        return slice(0, len(text))
     found = list(atoms(text))
     return slice(found[0].start, found[-1].end) if found else slice(0, 0)
 
