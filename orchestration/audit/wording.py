@@ -116,7 +116,7 @@ def quality_finding(quality: Quality) -> Finding:
         return Finding(headline, tuple(details))
     if quality.loss_gap is not None or quality.answers_found is not None:
         return Finding("too little text to tell")
-    return Finding("not measured", tuple(filter(None, [quality.not_measured.removeprefix("not measured, ")])))
+    return Finding("not measured", tuple(filter(None, [quality.not_measured.removeprefix("not measured, as ")])))
 
 
 def _how_much_worse(low: float, high: float) -> str:
@@ -129,7 +129,10 @@ def speed_finding(speed: Speed | None, plain: Speed | None = None) -> Finding:
         return Finding("not measured")
     if speed.interval is None:
         took = f"{counted(speed.tokens, 'token')} in {_rounded(speed.seconds)} s"
-        return Finding(took, ("one reply, too few for an interval",))
+        if plain is None or plain.interval is None:
+            return Finding(took, ("in its one reply",))
+        slowest, fastest = (_rounded(speed.tokens / rate) for rate in plain.interval)
+        return Finding(took, ("in its one reply", f"plain would take {fastest}–{slowest} s"))
     rate = f"{_rounded(speed.rate)} tokens/s ({'–'.join(map(_rounded, speed.interval))})"
     if plain is None or plain.interval is None:
         return Finding(rate)

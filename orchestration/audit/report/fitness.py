@@ -60,10 +60,8 @@ def fit_of(audit: AuditResult, row: SchemeResult) -> Fit:
 
 
 def _by_checks(audit: AuditResult) -> Fit:
-    proved = "Proved, unless the third party colludes with the provider. Lengths and times still show."
-    if audit.sealed and audit.sealed.simulation:
-        return Fit(Use.CONVERSATIONS_WITH_A_DEALER, f"Here one machine played every party. {proved}")
-    return Fit(Use.CONVERSATIONS, proved)
+    use = Use.CONVERSATIONS_WITH_A_DEALER if audit.sealed and audit.sealed.simulation else Use.CONVERSATIONS
+    return Fit(use, "Proved, unless the third party colludes with the provider. Lengths and times still show.")
 
 
 def _by_attacks(row: SchemeResult) -> Fit:

@@ -17,8 +17,13 @@ from orchestration.audit.wording import (
 )
 
 _AS_BLIND = "not measurably above a blind guess"
+_INFERRED = {
+    "context": "guess a value from its context",
+    "fake-spans": "tell which values are fake",
+    "request-linking": "link your requests",
+}
 _ADVICE = {
-    Use.RESEARCH: ("Use", " for research only, as nothing proves it safe."),
+    Use.RESEARCH: ("Use", " for research only, as there is no proof of safety."),
     Use.UNKNOWN: ("Do not rely on", ", as this audit cannot tell what leaks."),
     Use.NOTHING: ("Send nothing private under", "."),
 }
@@ -39,7 +44,7 @@ class RowSummary(NamedTuple):
     @property
     def setting(self) -> str:
         parts = ["sent to an upstream"] * self.row.upstream
-        parts += [f"{name}={value}" for name, value in self.row.settings.items()]
+        parts += [f"{name}={value}" for name, value in self.row.settings.items() if value is not None]
         parts += [f"the worst of {self.row.repeats} repeats"] * (self.row.repeats > 1)
         if (keys := len({each.key for each in self.row.breakdown})) > 1:
             parts.append(f"{keys} keys, with the worst one's quality")
@@ -128,7 +133,8 @@ def _secrets(row: SchemeResult, at_least: bool) -> Finding:
         details.insert(0, "of the detected values")
     if row[first].by_any_attack and not row[first].beats_blind:
         details.insert(0, _AS_BLIND)
-    return Finding("at least " * at_least + count_by_any_attack(row, first), tuple(details), by_any_attack(row, first))
+    share = by_any_attack(row, first)
+    return Finding("at least " * (at_least and share.value < 1) + count_by_any_attack(row, first), tuple(details), share)
 
 
 def _text(row: SchemeResult, at_least: bool) -> Finding:
@@ -138,7 +144,8 @@ def _text(row: SchemeResult, at_least: bool) -> Finding:
         return Finding("none to test", tuple(details))
     if not prompts.beats_blind:
         details.insert(0, _AS_BLIND)
-    return Finding("at least " * at_least + str(by_best_attack(prompts)), tuple(details), by_best_attack(prompts))
+    share = by_best_attack(prompts)
+    return Finding("at least " * (at_least and share.value < 1) + str(share), tuple(details), share)
 
 
 def _plain_speed(audit: AuditResult, row: SchemeResult) -> Speed | None:
@@ -153,9 +160,10 @@ def _inference_warnings(row: SchemeResult, fit: Fit) -> Iterator[str]:
     if (guessed := guessed_values(row)) and fit.use is not Use.UNGUESSABLE:
         yield f"The words around them gave away {counted(guessed, 'hidden value')}."
     for each in row.inference.attacks if row.inference else ():
-        if each.control_passed is False:
-            yield f"The control of the {each.attack} attack failed, so a provider may infer more."
+        what = _INFERRED[each.attack]
+        if each.finding == "beats chance" and each.attack != "context":
+            yield f"The provider can {what}."
+        elif each.control_passed is False:
+            yield f"The provider may be able to {what}: that attack's control failed."
         elif each.finding == "not run":
-            yield f"The {each.attack} attack did not run, so a provider may infer more."
-        elif each.finding == "beats chance" and each.attack != "context":
-            yield f"The {each.attack} attack beat chance."
+            yield f"The provider may be able to {what}: that attack did not run."

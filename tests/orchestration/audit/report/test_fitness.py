@@ -48,8 +48,8 @@ def test_a_simulated_dealer_is_no_third_party():
 
 
 def test_a_leak_that_may_be_larger_says_so():
-    (summary,) = summarise_audit(audit_of(row("tag", imitation_shortfall=SHORT)).result).rows
-    assert summary.text.headline.startswith("at least 100%") and SHORT in summary.warnings[0]
+    (summary,) = summarise_audit(audit_of(row("tag", WORDS_ONLY, watch=["card"], imitation_shortfall=SHORT)).result).rows
+    assert summary.text.headline.startswith("at least ") and SHORT in summary.warnings[0]
 
 
 def test_a_detected_value_that_leaked_is_not_hidden_behind_the_kept_secrets():

@@ -47,7 +47,7 @@ STATES = {
     "upstream": (
         lambda: audit_of(standin(upstream=True, speed=None, inference=inference(control_passed=False)), controls=[]),
         "Use standin for hiding values that you mark or it detects. The rest of the text is readable.",
-        "The control of the context attack failed",
+        "guess a value from its context: that attack's control failed",
     ),
     "15 schemes": (fifteen, "Send nothing private under plain, tag, sgt", "Use sealed for hiding whole"),
     "nothing to score": (
