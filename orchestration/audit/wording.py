@@ -128,11 +128,11 @@ def speed_finding(speed: Speed | None, plain: Speed | None = None) -> Finding:
     if speed is None:
         return Finding("not measured")
     if speed.interval is None:
-        took = f"{counted(speed.tokens, 'token')} in {_rounded(speed.seconds)} s"
+        took = f"{counted(speed.tokens, 'token')} in {_rounded(speed.seconds)} seconds"
         if plain is None or plain.interval is None:
             return Finding(took, ("in its one reply",))
         slowest, fastest = (_rounded(speed.tokens / rate) for rate in plain.interval)
-        return Finding(took, ("in its one reply", f"plain would take {fastest}–{slowest} s"))
+        return Finding(took, ("in its one reply", f"plain would take {fastest}–{slowest} seconds"))
     rate = f"{_rounded(speed.rate)} tokens/s ({'–'.join(map(_rounded, speed.interval))})"
     if plain is None or plain.interval is None:
         return Finding(rate)

@@ -44,5 +44,5 @@ def _run(case: Case, with_reply: bool) -> list[Tensor]:
 
 ATTACKS = [
     Attack("beamclean", partial(_run, with_reply=False), "A beam search over noise likelihood and a language model"),
-    Attack("beamclean-reply", partial(_run, with_reply=True), "The same, with the reply as evidence"),
+    Attack("beamclean-reply", partial(_run, with_reply=True), "`beamclean`, with the reply as evidence"),
 ]

@@ -52,5 +52,5 @@ def imitate(case: Case) -> list[Tensor]:
 
 ATTACKS = [
     Attack("imitation", imitate, "An inverter fitted to encoders made by the user's method, with fresh keys"),
-    Attack("imitation-single", one_message_at_a_time, "The same as the secrecy paper has it: each message read alone"),
+    Attack("imitation-single", one_message_at_a_time, "`imitation` with each message read alone, as in the paper"),
 ]

@@ -27,7 +27,7 @@ ATTACKS = [
         "A closed-form inverter for the public encoder",
         by_position=True,
     ),
-    Attack("inverter-centred", lambda case: _centred(case, [case.enter]), "The same, each position's mean removed"),
-    Attack("inverter-deep", lambda case: _raw(case, case.deeper_layers), "The same, on the provider's deeper layers"),
-    Attack("inverter-deep-centred", lambda case: _centred(case, case.deeper_layers), "Deeper, and the means removed"),
+    Attack("inverter-centred", lambda case: _centred(case, [case.enter]), "`inverter`, less each position's mean"),
+    Attack("inverter-deep", lambda case: _raw(case, case.deeper_layers), "`inverter` on the provider's deeper layers"),
+    Attack("inverter-deep-centred", lambda case: _centred(case, case.deeper_layers), "`inverter-deep`, less the means"),
 ]

@@ -40,7 +40,9 @@ def _run(case: Case, deep: bool, centred: bool) -> list[Tensor]:
 
 ATTACKS = [
     Attack("transformer", partial(_run, deep=False, centred=False), "A trained inverter for the public encoder"),
-    Attack("transformer-centred", partial(_run, deep=False, centred=True), "The same, each position's mean removed"),
-    Attack("transformer-deep", partial(_run, deep=True, centred=False), "The same, on the provider's deeper layers"),
-    Attack("transformer-deep-centred", partial(_run, deep=True, centred=True), "Deeper, and the means removed"),
+    Attack("transformer-centred", partial(_run, deep=False, centred=True), "`transformer`, less each position's mean"),
+    Attack(
+        "transformer-deep", partial(_run, deep=True, centred=False), "`transformer` on the provider's deeper layers"
+    ),
+    Attack("transformer-deep-centred", partial(_run, deep=True, centred=True), "`transformer-deep`, less the means"),
 ]

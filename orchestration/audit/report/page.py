@@ -33,7 +33,7 @@ def render(audit: AuditResult, comparisons: Sequence[Comparison]) -> str:
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     pages.globals |= {"wording": wording, "Share": Share, "by_position": _by_position}
-    pages.filters |= {"ranges": _ranges, "control_in_words": control_in_words, "exposure_in_words": exposure_in_words}
+    pages.filters |= {"typeset": _typeset, "control_in_words": control_in_words, "exposure_in_words": exposure_in_words}
     summary, script = summarise_audit(audit), pages.get_template("report.js").render()
     sound = {each.label: each.row for each in summary.rows if not each.void}
     plots = {panel: points for panel in PANELS if (points := [*points_of(sound, panel)])}
@@ -51,9 +51,10 @@ def render(audit: AuditResult, comparisons: Sequence[Comparison]) -> str:
     )
 
 
-def _ranges(text: str) -> Markup:
-    """Sets each interval apart, so that it is lighter than its figure and is not broken across lines."""
-    return Markup(re.sub(r"\([-+\d][^()]*\)", r'<span class="range">\g<0></span>', str(escape(harmless(text)))))
+def _typeset(text: str) -> Markup:
+    """Sets each interval apart, so that it is not broken across lines, and what is between backticks as code."""
+    ranged = re.sub(r"\([-+\d][^()]*\)", r'<span class="range">\g<0></span>', str(escape(harmless(text))))
+    return Markup(re.sub("`([^`<]+)`", r"<code>\1</code>", ranged))
 
 
 def _by_position(bins: Sequence[PositionBin]) -> Iterator[tuple[int, Share]]:

@@ -134,7 +134,9 @@ def _secrets(row: SchemeResult, at_least: bool) -> Finding:
     if row[first].by_any_attack and not row[first].beats_blind:
         details.insert(0, _AS_BLIND)
     share = by_any_attack(row, first)
-    return Finding("at least " * (at_least and share.value < 1) + count_by_any_attack(row, first), tuple(details), share)
+    return Finding(
+        "at least " * (at_least and share.value < 1) + count_by_any_attack(row, first), tuple(details), share
+    )
 
 
 def _text(row: SchemeResult, at_least: bool) -> Finding:

@@ -38,4 +38,7 @@ def test_speed_differs_only_beyond_its_interval_and_one_reply_gives_no_rate():
     plain = timed(1, 1.2, 0.8, 1)
     assert speed_finding(timed(1.3, 0.9, 1.1, 1.1), plain).headline == "no measurable difference"
     assert speed_finding(timed(3, 3.2, 2.8, 3), plain).headline == "3.0× slower (2.3–3.9)"
-    assert speed_finding(timed(40), plain)[:2] == ("20 tokens in 40 s", ("in its one reply", "plain would take 0.77–1.3 s"))
+    assert speed_finding(timed(40), plain)[:2] == (
+        "20 tokens in 40 seconds",
+        ("in its one reply", "plain would take 0.77–1.3 seconds"),
+    )

@@ -3,7 +3,7 @@
 
 const PAGE_SIZE = 20;
 const KINDS = { marked: "marked by you", watched: "watched", hidden: "detected" };
-const ROLES = { user: "You", assistant: "Model" };
+const ROLES = new Map(Object.entries({ user: "You", assistant: "Model" }));
 const FATES = {
   recovered: (secrets) => secrets.some((each) => each.recovered),
   guessed: (secrets) => secrets.some((each) => each.guessed),
@@ -59,7 +59,7 @@ function credit(attack, pieces, secrets) {
 
 function messagesTable({ scheme, messages, secrets }) {
   const rows = messages.map(([role, attack, typed, sent, read]) => [
-    ROLES[role] ?? role[0].toUpperCase() + role.slice(1),
+    ROLES.get(role) ?? role.charAt(0).toUpperCase() + role.slice(1),
     marked(typed, secrets),
     marked(sent, secrets),
     [...marked(read, secrets, true), attack && element("small", {}, credit(attack, read, secrets))],
@@ -105,6 +105,7 @@ function entry(conversation, words) {
     element("strong", {}, name),
     element("span", {}, ` under ${schemes[scheme].label} `),
     element("span", { class: recovered || guessed ? "tag bad" : "tag" }, fates, guessed && `, ${guessed} guessed`),
+    schemes[scheme].caveat && element("span", { class: "tag" }, "may leak more"),
     " ",
     time && element("time", { class: "aside", datetime: new Date(time * 1000).toISOString() }, times.format(time * 1000)),
     element("small", {}, excerpt(conversation, words)),

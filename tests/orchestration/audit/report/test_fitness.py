@@ -48,7 +48,9 @@ def test_a_simulated_dealer_is_no_third_party():
 
 
 def test_a_leak_that_may_be_larger_says_so():
-    (summary,) = summarise_audit(audit_of(row("tag", WORDS_ONLY, watch=["card"], imitation_shortfall=SHORT)).result).rows
+    (summary,) = summarise_audit(
+        audit_of(row("tag", WORDS_ONLY, watch=["card"], imitation_shortfall=SHORT)).result
+    ).rows
     assert summary.text.headline.startswith("at least ") and SHORT in summary.warnings[0]
 
 
