@@ -1,5 +1,6 @@
 """The report is read in a real browser, in each state that an audit can be in."""
 
+import json
 import re
 from contextlib import ExitStack
 
@@ -18,11 +19,13 @@ from audits import (
     standin,
 )
 from pages import PHONE, fates_in_tables, fates_in_text, opened, unfold
+from paths import SAMPLES
 from playwright.sync_api import expect
 
 from orchestration.audit.report.page import render
 from orchestration.audit.report.terminal import show_audit
 from orchestration.audit.result import AuditResult, Control, Reconstruction
+from orchestration.audit.verdict import gate_failures
 
 FAILED = Control(control="a plain split at layer 4 is read", passed=False, needs=0.9, hits=3, count=96)
 UNTRIED = {"imitation": "own is not built in; give audit its --plugin"}
@@ -254,11 +257,9 @@ def test_the_users_text_stays_text_wherever_it_is_shown(view):
     assert not page.locator("b, img:not(figure > img)").count() and "\u202e" not in page.content()
 
 
-def test_a_file_from_the_first_release_still_opens_and_is_not_advised_on_figures_that_it_lacks(view):
-    stored = audit_of(standin()).result.to_dict()
-    required = {name for name, field in type(standin()[0]).model_fields.items() if field.is_required()}
-    old = {name: value for name, value in stored["schemes"]["standin"].items() if name in required}
-    for secret in old["each_secret"]:
-        del secret["stand_ins"]
-    page = view((AuditResult.model_validate(stored | {"schemes": {"standin": old}}), []))
-    assert "0 of 3 (0–100%)" in page.locator("#overview").inner_text()
+def test_a_file_from_before_rows_had_settings_opens_whole_is_gated_as_before_and_is_shown(view):
+    stored = json.loads((SAMPLES / "audit-1.json").read_text())
+    result = AuditResult.model_validate(stored)
+    assert result.to_dict() == stored
+    assert [bool(gate_failures(result, [("secrets", limit)], ["standin"])) for limit in (0.5, 0.7)] == [True, False]
+    assert "Send nothing private under plain, tag." in view((result, [])).locator("#advice").inner_text()
