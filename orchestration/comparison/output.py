@@ -61,7 +61,7 @@ def _pictures(audits: Sequence[Audit], problems: list[str]) -> dict[str, bytes]:
 def _as_given(audit: Audit, job: Job, conditions: Conditions) -> Audit:
     """Points can differ in what one audit does not note, such as a key's length or which file a policy came from."""
     ((row, conversations),) = audit.rows()
-    settings = row.settings | job.point.given | {"model": _model_name(conditions)}
+    settings = row.settings | {"model": _model_name(conditions)} | job.point.given
     return audit.with_rows([(row.model_copy(update={"settings": settings}), conversations)])
 
 
@@ -81,7 +81,7 @@ def _blank_row(job: Job, run: Run, conditions: Conditions) -> Row:
     settings: dict[str, Any] = run.audit.settings if run.audit else job.point.given
     return Row(
         scheme=job.point.scheme,
-        settings={name: value for name, value in settings.items() if name not in Row.model_fields},
+        settings={name: value for name, value in settings.items() if name not in ("model", "split")} | job.point.given,
         attack="",
         metric="",
         verdict=run.audit.verdict if run.audit else "failed",

@@ -131,7 +131,7 @@ def on_model(points: Sequence[Point], model: Model, conditions: Conditions) -> d
         scheme = find_scheme(point.scheme, conditions.plugins)
         usual = model.stack.depth if all_layers in scheme.needs else conditions.split
         split = next(each for each in (point.split, usual, default_split(model.stack)) if each is not None)
-        tail = max(conditions.tail, 1) if last_layers in scheme.needs else 0
+        tail = 0 if all_layers in scheme.needs else max(conditions.tail, int(last_layers in scheme.needs))
         try:
             in_force = _checked(point, scheme, model, ProviderConfig(split, tail))
         except BadInput as error:

@@ -5,6 +5,7 @@ import random
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from orchestration.audit.audit import Audit
@@ -99,17 +100,8 @@ def _evaluate(
         return
     options = NodeOptions(split=point.split, tail=point.tail, plugins=conditions.plugins)
     settings = point.script[0].settings.model_copy(update={"max_new_tokens": ANSWER_TOKENS})
+    measure = partial(evaluate_on, model, home, options, settings, progress=progress, secret=secret)
     with suppress(NoLoss):
-        evaluate_on(
-            model, home, options, settings, read_material(conditions.text, None, conditions.limit), progress, secret
-        )
+        measure(read_material(conditions.text, None, conditions.limit))
     if conditions.questions:
-        evaluate_on(
-            model,
-            home,
-            options,
-            settings,
-            read_material(None, conditions.questions, conditions.limit),
-            progress,
-            secret,
-        )
+        measure(read_material(None, conditions.questions, conditions.limit))

@@ -50,10 +50,8 @@ def compare(
     `conditions` are the fields of `Conditions`. `announce` is given a line as each run ends. A run that fails raises
     nothing, and is listed in the result's `problems`.
     """
-    folder, given = (
-        Home(Path(home)).path / "compare",
-        {name: each for name, each in conditions.items() if each is not None},
-    )
+    folder = Home(Path(home)).path / "compare"
+    given = {name: value for name, value in conditions.items() if value is not None}
     if preset:
         ready = find_preset(preset, given.get("size", "quick"))
         schemes, given = schemes or ready.schemes, ready.conditions | given
@@ -64,14 +62,14 @@ def compare(
         raise BadInput("repeat must be 1 or more")
     path = Path(script) if script else write_script(folder / f"{preset}.jsonl", shared.corpus)
     inputs, code = _inputs(shared), plugins.own_code()
-    plugins.discover(Attack, "provider_node.attacks", shared.plugins)
+    plugins.discover(Attack, "provider_node.attacks", shared.plugins)  # A name that is taken would fail every run.
     points = points_of(schemes, path, shared, repeat)
     progress("Loading the model", 0, 1)
     model = Model.load(shared.model, "cpu" if ray else shared.device, shared.dtype)
     progress("Loading the model", 1, 1)
     common = _digest(code, inputs, shared.budget, shared.limit, shared.attacker_model)
     jobs = [
-        Job(point, number, folder / "homes" / _name(point.scheme, number, _digest(common, in_force)))
+        Job(point, number, folder / "homes" / f"{point.scheme}-{_digest(common, in_force)}-seed-{number}")
         for in_force, point in on_model(points, model, shared).items()
         for number in range(seed, seed + repeat)
     ]
@@ -122,10 +120,6 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _name(scheme: str, seed: int, digest: str) -> str:
-    return f"{scheme[:40]}-{digest}-seed-{seed}"
-
-
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
     with touch_private(folder / "lock").open() as lock:
@@ -157,8 +151,7 @@ def _store(job: Job, outcome: Outcome) -> None:
     if isinstance(outcome, Failure):
         write_private(job.home / "error.txt", (outcome.trace or outcome.reason).encode(errors="backslashreplace"))
         return
-    if not (job.home / "audit.json").exists():
-        write_audit(Home(job.home), outcome)  # It ran on Ray.
+    write_audit(Home(job.home), outcome)  # A run on Ray has left nothing here.
     if not outcome.result.void:
         write_private(job.home / STORED_AUDIT, outcome.to_json())
 

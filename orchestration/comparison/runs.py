@@ -50,7 +50,7 @@ def run_here(jobs: Sequence[Job], conditions: Conditions, model: Model, cache: P
                     partial(run_point, job.point, job.seed, conditions, model, Home(job.home), cache, report)
                 )
             else:
-                outcome = Failure(f"the process died {deaths} times in this run, perhaps for lack of memory")
+                outcome = Failure(f"the process was killed {deaths} times in this run; the next command tries it again")
         yield job, outcome
 
 

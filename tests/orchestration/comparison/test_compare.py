@@ -172,6 +172,13 @@ def test_a_point_that_fails_or_is_void_shows_as_such_and_leaves_the_rest(study):
     assert study.compare({"hiss": {"loudness": -1}}).points[0].verdict == "failed"
 
 
+def test_a_run_that_keeps_killing_the_process_is_passed_over_once(study):
+    home = study.compare({"hiss": {"loudness": -1}}).points[0].runs[0].home
+    home.with_name(f"{home.name}.running").write_text("..")
+    assert "killed 2 times" in study.compare({"hiss": {"loudness": -1}}).problems[0]
+    assert "too quiet" in study.compare({"hiss": {"loudness": -1}}).problems[0]
+
+
 @pytest.mark.parametrize(
     ("schemes", "options", "cause"),
     [
