@@ -23,7 +23,8 @@ class Named(Protocol):
 class _Loaded(NamedTuple):
     module: ModuleType
     files: dict[str, Path]  # by module
-    digest: str
+    digest: str  # of all those files
+    own_digest: str
 
 
 Found = TypeVar("Found", bound=Named)
@@ -37,11 +38,20 @@ def discover(kind: type[Found], package: str | None, plugins: Iterable[str] = ()
     ours = [f"{package}.{module.name}" for module in modules]
     found: dict[str, Found] = {}
     for module in [*map(importlib.import_module, ours), *map(_load, plugins)]:
-        for value in vars(module).values():
-            for item in value if isinstance(value, list) else [value]:
-                if isinstance(item, kind) and found.setdefault(item.name, item) is not item:
-                    raise BadInput(f"{module.__name__} defines {item.name}, but that name is taken")
+        for item in _top_level(module):
+            if isinstance(item, kind) and found.setdefault(item.name, item) is not item:
+                raise BadInput(f"{module.__name__} defines {item.name}, but that name is taken")
     return found
+
+
+def _top_level(module: ModuleType) -> list[object]:
+    return [item for value in vars(module).values() for item in (value if isinstance(value, list) else [value])]
+
+
+def edition(items: Sequence[object], plugins: Iterable[str]) -> str:
+    """Tells apart the edits of the loaded plugins that hold these items. It is empty if none does."""
+    holding = [_loaded[each] for each in plugins if set(map(id, items)) & set(map(id, _top_level(_load(each))))]
+    return "+".join(sorted({each.own_digest[:12] for each in holding}))
 
 
 def loaded() -> list[str]:
@@ -78,7 +88,7 @@ def _load(plugin: str) -> ModuleType:
             name: each for name, each in sorted(sys.modules.items()) if name not in before and _is_local(name, each)
         }
         files = {name: Path(each.__file__ or "") for name, each in (brought | {module.__name__: module}).items()}
-        _loaded[plugin] = _Loaded(module, files, _digest(files.values()))
+        _loaded[plugin] = _Loaded(module, files, _digest(files.values()), _digest([files[module.__name__]]))
     return _loaded[plugin].module
 
 

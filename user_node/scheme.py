@@ -55,6 +55,7 @@ class Scheme:
     about: str = ""  # one plain sentence on what it does
     settings: type[Settings] | None = None  # those that need no training; a trainer has its `Options` besides
     given: Mapping[str, Any] = field(default_factory=dict, hash=False)  # the values that `at` chose
+    edition: str = ""  # a digest of its plugin's file, which `find_scheme` sets
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w+-]+", self.name):

@@ -39,12 +39,15 @@ def by_setting(
     """Groups one scheme's conversations. `models` names each fingerprint, and is empty for an upstream."""
     policies: dict[Policy, str] = {}
     groups: dict[str, tuple[Setting, list[ScoredConversation]]] = {}
+    editions = list(dict.fromkeys(each.truth.entry.edition for each in scored))
     for each in scored:
         entry, setting = each.truth.entry, Setting()
         if scheme is None or scheme.text_step:
             setting["policy"] = _policy_name(entry.settings.policy, policies)
         if models:
             setting |= _split_setting(entry, models[entry.model])
+        if len(editions) > 1:  # A plugin that was edited between runs may be another scheme altogether.
+            setting["edition"] = editions.index(entry.edition) + 1
         groups.setdefault(repr(sorted(setting.items())), (setting, []))[1].append(each)
     return list(groups.values())
 

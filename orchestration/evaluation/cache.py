@@ -67,6 +67,8 @@ def quality_of(
         try:
             client = scratch(entry)
             scheme = client.scheme_at(entry.settings.scheme, entry.settings.settings)
+            if entry.edition and entry.edition != scheme.edition:
+                raise BadInput("its plugin's file has been edited since these conversations")
             key = _key_used(entry, keyring_of(home, model, entry.split))
             corpus = Corpus.load()
             documents = corpus.split()[1].documents[:HELD_OUT_DOCUMENTS]
@@ -87,5 +89,6 @@ def _path(home: Home, entry: ConversationEntry) -> Path:
     keyed = entry.recipe.options if entry.recipe else {}
     more = {name: value for name, value in entry.scheme_settings.items() if name not in keyed}
     more |= {"wire": entry.settings.wire} if entry.settings.wire else {}
+    more |= {"plugin edition": entry.edition} if entry.edition else {}
     name = hashlib.sha256(repr((*about, *sorted(more.items()))).encode()).hexdigest()[:16]
     return home.user.folder / "quality" / f"{name}.json"

@@ -95,7 +95,7 @@ def evaluate_on(
                     asked, *choices, client, plain, progress, settings.model_dump(include={"settings", "wire"})
                 )
             figures |= _answer_bounds(figures)
-    entry = ConversationEntry(settings=settings, model=model.fingerprint, split=split)
+    entry = ConversationEntry(settings=settings, model=model.fingerprint, split=split, edition=scheme.edition)
     if key:
         entry.key, entry.recipe = key.id, key.config
     save_quality(home, entry, figures)

@@ -9,6 +9,7 @@ from orchestration.home import Home
 from orchestration.scratch import scratch_pair
 from orchestration.scripts.script import read_script
 from splitveil.errors import BadInput
+from splitveil.plugins import refresh
 from splitveil.progress import silent
 from user_node.records.ledger import Ledger
 from user_node.schemes import find_scheme
@@ -74,6 +75,20 @@ def test_each_part_gets_its_settings_and_each_setting_its_own_quality(tiny, plug
         both, same, flipped = entries(client)
         assert (both.scheme_settings, flipped.scheme_settings) == ({"times": 2, "gain": 1}, {"gain": -1})
         assert quality(client, tiny, same)["agreement"] == 1 > quality(client, tiny, flipped)["agreement"]
+
+
+def test_an_edited_plugin_is_not_given_the_quality_of_its_earlier_self(tiny, tmp_path):
+    path = tmp_path / "edited.py"
+    path.write_text(PLUGIN)
+    with scratch_pair(tiny, 2, [str(path)]) as client:
+        for factor in ("1", "2", "-1"):
+            path.write_text(PLUGIN.replace("return self.gain", f"return {factor}"))
+            refresh([str(path)])
+            say(client, "louder")
+            if factor == "1":
+                assert quality(client, tiny, entries(client)[0])["agreement"] == 1
+        measured, unmeasured, latest = (quality(client, tiny, each) for each in entries(client))
+    assert measured["agreement"] == 1 > latest["agreement"] and "edited since" in unmeasured["not_measured"]
 
 
 @pytest.mark.parametrize(

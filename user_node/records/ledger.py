@@ -50,6 +50,7 @@ class ConversationEntry(BaseModel):
     split: int
     key: str = ""
     recipe: TrainingConfig | None = None
+    edition: str = ""  # of the plugin that held the scheme
 
     @property
     def scheme_settings(self) -> dict[str, Any]:

@@ -36,6 +36,7 @@ class SplitBackend(Backend):
         )
         model_info = self._client_model.model_info
         self._entry = ConversationEntry(settings=context.settings, model=model_info.model, split=model_info.split)
+        self._entry.edition = context.scheme.edition
         if self._key:
             self._entry.key, self._entry.recipe = self._key.id, self._key.config
         self._recorded = 0  # how many of the conversation's messages the ledger has
