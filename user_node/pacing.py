@@ -52,9 +52,8 @@ def checkpoint(task: str = "", done: int = 0, total: int = 0) -> None:
     if not (own := _current.get()):
         return
     now = monotonic()
-    if now - own.reported.get(task, own.started) > _BETWEEN_REPORTS or (
-        0 < done == total and task and task in own.reported
-    ):
+    ends_a_shown_task = task and done == total and task in own.reported
+    if ends_a_shown_task or now - own.reported.get(task, own.started) > _BETWEEN_REPORTS:
         own.reported[task] = now
         own.progress(task, done, total)
     if len(_running) > 1 and now - own.started > _HEAD_START and own.paused < _MOST_PAUSED * (now - own.started):

@@ -98,7 +98,7 @@ def build(sessions: SessionFactory, respond: Respond, settings: ConversationSett
         except Exception as error:
             count_in(error)
             raise
-        with job(lambda task, done, total: check_wanted()):
+        with job():
             if exchange.streams:
                 # Until the first event, a failure can still have its own status.
                 response = Response(_frames(api, chain([next(events)], events)), mimetype="text/event-stream")

@@ -59,7 +59,8 @@ class Completions:
         follow_up = None
         try:
             conversation.backend.check_size(messages)
-            hidden = step and step.hide(texts.messages, KeyedRandom.fresh(), lambda _: exchange.check_wanted())
+            with exchange.cancellable():
+                hidden = step and step.hide(texts.messages, KeyedRandom.fresh(), lambda _: exchange.check_wanted())
             ordered = layout.ordered(hidden) if hidden else None
             if conversation.turns and not self._goes_on_to(conversation, messages, ordered, settings):
                 conversation.close()

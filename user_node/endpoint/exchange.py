@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import from_json
@@ -10,6 +11,7 @@ from user_node.backend import FIELD, OUTSIDE_HISTORY, SentMessage
 from user_node.conversation import unanswered
 from user_node.endpoint.apis.api import Api
 from user_node.endpoint.errors import Refused, validated
+from user_node.pacing import job
 from user_node.settings import ConversationSettings
 
 
@@ -62,6 +64,10 @@ class Exchange:
         self.reply_headers: dict[str, str] = {}
         self.swaps = Counter[str]()
         self.warnings: dict[str, None] = {}
+
+    def cancellable(self) -> AbstractContextManager[None]:
+        """Work inside it stops once the client has left. A reply's does not, since its end must still be recorded."""
+        return job(lambda task, done, total: self.check_wanted())
 
     def note_hidden(self, hidden: Sequence[SentMessage]) -> list[SentMessage]:
         """Counts and gives the texts that the model has not answered yet, so that a history counts once."""

@@ -22,6 +22,8 @@ _SIGNS = re.compile(r"[\W_]+")
 _MOST_IN_A_ROW = 8
 _CHARACTERS_A_ROW = 10  # Searching so many takes about as long as reading a row.
 
+_Item = Watched | Entry
+
 
 class Values(Elsewhere):
     def __init__(self, scope: Scope, detector: Detector, searched: Mapping[Draft, int]) -> None:
@@ -60,11 +62,8 @@ class Values(Elsewhere):
 
     def keep(self, pseudonymizer: Pseudonymizer, drafts: Iterable[Draft]) -> None:
         """Adds what the request has drawn, and the values of these drafts, which would otherwise expire."""
-        watched, pairs, marks = (
-            dict(pseudonymizer.watchlist.lasting),
-            dict(pseudonymizer.substitutes.lasting),
-            set[str](),
-        )
+        watched, pairs = dict(pseudonymizer.watchlist.lasting), dict(pseudonymizer.substitutes.lasting)
+        marks = set[str]()
         for draft in drafts:
             earlier = pseudonymizer.earlier(draft)
             for item, marked in (*earlier.marked.lasting.items(), *earlier.detected.lasting.items()):
@@ -78,36 +77,40 @@ class Values(Elsewhere):
 
     def add(self, watched: Mapping[Watched, bool], pairs: Iterable[Entry] = ()) -> None:
         """Each of the `watched` says whether it comes from a marked value."""
-        added = defaultdict[str, list[Watched | Entry]](list)
-        items: list[Watched | Entry] = [*watched, *pairs]
+        added = defaultdict[str, list[_Item]](list)
+        items: list[_Item] = [*watched, *pairs]
         for item in paced(items):
             for key in {_key(item[0]), *(shortest_runs(item[0]) if _is_in_runs(item) else ())} - {""}:
                 added[key].append(item)
-        crowded_out: list[tuple[str, Any]] = []
-        for keys in batches(added):
-            with self._scope.transaction():
-                old, rows, news = self._scope.get("values", keys), {}, list[Watched]()
-                for key in keys:
-                    rows[key] = row = {
-                        part: list(old[key][part] if key in old else ()) for part in ("watched", "pairs")
-                    }
-                    for item in added[key]:
-                        part, stored = _stored(item, watched)
-                        # Only the first pair for a value counts.
-                        if stored in row[part] or (part == "pairs" and _has_source(row[part], stored)):
-                            continue
-                        if _is_in_runs(item) and key != item[0] and len(row[part]) >= _MOST_IN_A_ROW:
-                            crowded_out.append((key, item))
-                        else:
-                            row[part].append(stored)
-                            news += [item] if isinstance(item, Watched) else []
-                self._scope.put("values", rows, searchable=True)
-            self._scope.shared.announce(news)
-        if crowded_out:
-            runs = [(run, item) for key, item in paced(crowded_out) for run in _runs_from(key, item)]
-            runs.sort(key=lambda each: watched.get(each[1], False))  # The last counts, which is a marked one if any is.
-            more = {run: watched[item] for run, item in runs if isinstance(run, Watched)}
+        crowded_out = [
+            each for keys in batches(added) for each in self._write({key: added[key] for key in keys}, watched)
+        ]
+        if runs := [(run, item) for key, item in paced(crowded_out) for run in _runs_from(key, item)]:
+            more: dict[Watched, bool] = {}
+            for run, item in runs:
+                if isinstance(run, Watched) and isinstance(item, Watched):
+                    more[run] = watched[item] or more.get(run, False)
             self.add(more, [run for run, _ in runs if isinstance(run, Entry)])
+
+    def _write(self, added: Mapping[str, list[_Item]], marked: Mapping[Watched, bool]) -> list[tuple[str, _Item]]:
+        """Gives each number for which the row of one of its runs had no room, with that run."""
+        crowded_out, news = [], []
+        with self._scope.transaction():
+            old = self._scope.get("values", added)
+            rows = {key: {part: list(old.get(key, {}).get(part, ())) for part in ("watched", "pairs")} for key in added}
+            for key, item in ((name, each) for name, items in added.items() for each in items):
+                part, stored = _stored(item, marked)
+                # Only the first pair for a value counts.
+                if stored in (held := rows[key][part]) or (part == "pairs" and _has_source(held, stored)):
+                    continue
+                if _is_in_runs(item) and key != item[0] and len(held) >= _MOST_IN_A_ROW:
+                    crowded_out.append((key, item))
+                else:
+                    held.append(stored)
+                    news.append(item)
+            self._scope.put("values", rows, searchable=True)
+        self._scope.shared.announce(item for item in news if isinstance(item, Watched))
+        return crowded_out
 
     def _news(self, pseudonymizer: Pseudonymizer, count: int) -> set[str] | None:
         """Gives the keys of the values that were added since this count, but for those that the request has itself."""
@@ -135,11 +138,11 @@ def _key(value: str) -> str:
     return joined(value) or value
 
 
-def _is_in_runs(item: Watched | Entry) -> bool:
+def _is_in_runs(item: _Item) -> bool:
     return item.in_runs if isinstance(item, Entry) else item.only == RUNS
 
 
-def _stored(item: Watched | Entry, marked: Mapping[Watched, bool]) -> tuple[str, list[Any]]:
+def _stored(item: _Item, marked: Mapping[Watched, bool]) -> tuple[str, list[Any]]:
     if isinstance(item, Watched):
         return "watched", [*item, marked[item]]
     return "pairs", [item.source, item.kind, item.target, *[RUNS] * item.in_runs]
@@ -149,7 +152,7 @@ def _has_source(pairs: list[list[Any]], pair: list[Any]) -> bool:
     return any(each[0] == pair[0] and each[3:] == pair[3:] for each in pairs)
 
 
-def _runs_from(head: str, number: Watched | Entry) -> Iterator[Watched | Entry]:
+def _runs_from(head: str, number: _Item) -> Iterator[_Item]:
     """Gives each of a number's runs that begins with these digits, as a value of its own."""
     digits = number[0]
     for start in (at for at in range(len(digits)) if digits.startswith(head, at)):
