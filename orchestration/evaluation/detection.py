@@ -1,5 +1,6 @@
 """How much of what is private `standin` finds unmarked, and how much of what a task needs it leaves alone."""
 
+import random
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -39,6 +40,7 @@ _GENERIC = {
     "GPE": word_set("the of and"),
 }
 _STAND_IN_WORDS = word_set("example")  # every stand-in e-mail address and link has it
+_MOST_SENTENCES = 120  # WikiNEuRal has thousands in each language.
 _PART = re.compile(r"[^\W_]+")
 
 Send = Callable[[str], Outgoing | None]
@@ -60,9 +62,16 @@ def measure(data: Path | None, progress: Progress, tagger: Tagger = run_model) -
             for name, send in (("strict", strict), ("default", default))
         }
         figures["mt_bench"] = _unchanged(tracked(prompts, "MT-Bench", progress), default)
+        if (dialogues := data / "mt-bench-101.jsonl").exists():
+            turns = [row["history"][0]["user"] for row in read_rows(dialogues)[1::2]]
+            same = [_is_unchanged(default(turn)) for turn in tracked(turns, "MT-Bench-101", progress)]
+            figures["mt_bench_101"] = _share("unchanged", same)
         figures["people_abroad"] = {
-            path.stem: _people(tracked(_with_people(path), f"People, {path.stem}", progress), strict)
-            for path in sorted(data.glob("uner/*.iob2"))
+            path.stem: {
+                name: _people(tracked(_with_people(path), f"People, {path.stem}, {name}", progress), send)
+                for name, send in (("strict", strict), ("default", default))
+            }
+            for path in sorted([*data.glob("uner/*.iob2"), *data.glob("wikineural/*.conllu")])
         }
         figures["code"] = {
             language: _lines_unchanged(tracked(code_excerpts(language), f"Code, {language}", progress), default)
@@ -132,10 +141,14 @@ def _presidio(rows: Iterable[dict[str, Any]], send: Send, form: str, excusing: b
     }
 
 
+def _is_unchanged(outgoing: Outgoing | None) -> bool:
+    return outgoing is not None and not outgoing.swaps
+
+
 def _unchanged(prompts: Iterable[dict[str, Any]], send: Send) -> dict[str, Any]:
     lines = read_text(EXAMPLES / "mt-bench-personal.txt").splitlines()
     personal = {int(line.split()[0]) for line in lines if line[:1].isdecimal()}
-    same = {p["question_id"]: (sent := send(p["turns"][0])) is not None and not sent.swaps for p in prompts}
+    same = {p["question_id"]: _is_unchanged(send(p["turns"][0])) for p in prompts}
     impersonal = {number: unchanged for number, unchanged in same.items() if number not in personal}
     return {
         **_share("unchanged", list(impersonal.values())),
@@ -146,7 +159,8 @@ def _unchanged(prompts: Iterable[dict[str, Any]], send: Send) -> dict[str, Any]:
 
 
 def _with_people(path: Path) -> list[tuple[str, list[Label]]]:
-    return [(text, labels) for text, labels in read_iob2(path) if any(label.kind == "PER" for label in labels)]
+    named = [(text, labels) for text, labels in read_iob2(path) if any(label.kind == "PER" for label in labels)]
+    return named if path.suffix == ".iob2" else random.Random(0).sample(named, min(len(named), _MOST_SENTENCES))
 
 
 def _people(sentences: Iterable[tuple[str, list[Label]]], send: Send) -> dict[str, Any]:

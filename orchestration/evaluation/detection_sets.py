@@ -27,6 +27,7 @@ _PACKAGES = (
     "werkzeug",
 )
 _EXCERPTS, _EXCERPT_LINES = 60, 40
+_BETWEEN_TOKENS = re.compile(r" (?=[,.;:!?)»'’])|(?<=[(«'’]) ")  # These spaces come only of cutting into tokens.
 _CREDIT = re.compile(r"copyright|\(c\)|©|author|written by|\w@\w+\.\w", re.IGNORECASE)
 
 
@@ -49,13 +50,15 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 
 
 def read_iob2(path: Path, *, held_out: bool = True) -> Iterator[tuple[str, list[Label]]]:
-    """Gives the sentences of one half of a Universal NER file, each with its entities."""
+    """Gives the sentences of one half of a Universal NER or WikiNEuRal file, each with its entities."""
     for block in read_text(path).replace("\r\n", "\n").split("\n\n"):
+        rows = [line.split("\t") for line in block.splitlines() if line[:1].isdecimal()]
         sentence = re.search(r"^# text = (.*)", block, re.MULTILINE)
-        if not sentence or is_held_out(text := sentence[1]) != held_out:
+        text = sentence[1] if sentence else _BETWEEN_TOKENS.sub("", " ".join(row[1] for row in rows))
+        if not rows or is_held_out(text) != held_out:
             continue
         labels, cursor = list[Label](), 0
-        for _, token, tag, *_ in (line.split("\t") for line in block.splitlines() if line[:1].isdecimal()):
+        for _, token, tag, *_ in rows:
             # A contraction such as "do" is listed as its parts, which the text does not hold.
             start = text.find(token, cursor, cursor + len(token) + (3 if tag == "O" else 30))
             if start >= 0:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from splitveil.errors import Fault
 from splitveil.plugins import discover, loaded
 from user_node.messages.spans import Span
+from user_node.pacing import checkpoint
 from user_node.standin.core.found import merged, remainder
 from user_node.standin.core.shape import kind_of
 from user_node.standin.core.watchlist import is_frequent
@@ -26,13 +27,14 @@ from user_node.standin.detect.values.contacts import EmailAddresses, NetworkAddr
 from user_node.standin.detect.values.credentials import (
     PasswordsByPosition,
     PasswordsInProse,
+    PasswordsNearby,
     PrivateKeys,
     RecoveryPhrases,
 )
 from user_node.standin.detect.values.fields import PersonalFields, SecretFields
 from user_node.standin.detect.values.identifiers import LabelledNumbers, LongNumbers
 from user_node.standin.detect.values.links import Links
-from user_node.standin.detect.values.opaque import OpaqueStrings, RandomStrings
+from user_node.standin.detect.values.opaque import OpaqueStrings, RandomStrings, RestOfKeys
 from user_node.standin.detect.values.personal_dates import PersonalDates
 from user_node.standin.kinds import WORDED, Found, Kind
 from user_node.standin.policy import Policy
@@ -62,7 +64,9 @@ RECOGNIZERS: tuple[Recognizer, ...] = (
     RandomStrings(),
     LabelledNumbers(),
     LongNumbers(),
+    PasswordsNearby(),
     OpaqueStrings(),
+    RestOfKeys(),
     Names(),
     Employers(),
     NamesInIdentifiers(),
@@ -164,6 +168,7 @@ def _run(recognizers: tuple[Recognizer, ...], stage: Stage, document: Document) 
     """Values join `document.found` at once, so that a vague recognizer can leave alone what a sure one found."""
     found = document.found if stage <= Stage.OPAQUE else []
     for recognizer in (each for each in recognizers if each.stage == stage):
+        checkpoint()
         for start, end, kind in list(recognizer.find(document)):
             if not 0 <= start <= end <= len(document.text):
                 raise Fault(f"the recognizer {recognizer.name} gave a span outside the text, so nothing was sent")

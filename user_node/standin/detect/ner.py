@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from splitveil.errors import Fault
+from user_node.pacing import checkpoint, paced
 
 CASED, UNCASED = "dslim/bert-base-NER", "dslim/bert-base-NER-uncased"
 BREAK = "\f"  # A model reads what lies between two of these by itself.
-_WINDOW, _OVERLAP = 192, 24  # tokens
+_WINDOW, _OVERLAP = 128, 16  # tokens
 _loading: dict[str, threading.Lock] = {}
 _Loaded = TypeVar("_Loaded")
 
@@ -39,8 +40,8 @@ def run_model(name: str, text: str) -> list[Tag]:
     with _loading.setdefault(name, threading.Lock()):
         model = _load(name)
     # A lone surrogate cannot be encoded; one character takes its place, so positions hold.
-    passages = re.finditer(f"[^{BREAK}]+", text.encode(errors="replace").decode())
-    return [tag for passage in passages for tag in _tags(model, passage[0], passage.start())]
+    passages = list(re.finditer(f"[^{BREAK}]+", text.encode(errors="replace").decode()))
+    return [tag for passage in paced(passages, "Reading names") for tag in _tags(model, passage[0], passage.start())]
 
 
 @cache
@@ -61,6 +62,7 @@ def _tags(model: _Model, text: str, offset: int) -> Iterator[Tag]:
     opening = framed.special_tokens_mask.index(0)
     first, last = framed.ids[:opening], framed.ids[opening + framed.special_tokens_mask.count(0) :]
     for start in range(0, max(bool(ids), len(ids) - _OVERLAP), _WINDOW - _OVERLAP):
+        checkpoint()
         window = ids[start : start + _WINDOW]
         logits = model.logits([*first, *window, *last])[opening : opening + len(window)]
         odds = np.exp(logits - logits.max(-1, keepdims=True))

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 from importlib import import_module
-from typing import Literal
+from typing import Any, Literal
 
 from user_node.standin.text.frequencies import zipf
 from user_node.standin.text.places import is_known_place
@@ -94,11 +94,18 @@ def name_pool(part: Literal["female", "male", "surnames"], language: str = "en",
     )
 
 
-def is_russian_name(word: str) -> bool:
-    """It may be in any grammatical case."""
-    stems = {fold(word)[:length] for length in range(max(3, len(word) - 2), len(word) + 1)}
-    forms = {stem + fold(ending) for stem in stems for ending in ("", "а", "я", "й", "ь")}
-    return any(not forms.isdisjoint(_keys("ru_RU", part)) for part in ("female", "male", "surnames"))
+def russian_name_chance(word: str) -> float:
+    """Gives the share of its readings, in any grammatical case, that are a name. A word that is unknown has 1."""
+    readings = _russian().parse(word)
+    named = (each.score for each in readings if {"Name", "Surn", "Patr", "Geox", "Orgn"} & each.tag.grammemes)
+    return float(sum(named)) if _russian().word_is_known(word) else 1.0
+
+
+@cache
+def _russian() -> Any:
+    from pymorphy3 import MorphAnalyzer
+
+    return MorphAnalyzer()
 
 
 def chinese_surnames() -> frozenset[str]:

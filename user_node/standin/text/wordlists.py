@@ -30,7 +30,7 @@ STREET_WORDS = word_set(
     way highway hwy parkway pkwy circle alley plaza"""
 )
 UNIT_WORDS = word_set("apartment apt suite ste unit flat floor box po")
-LEGAL_FORMS = word_set("inc incorporated llc llp ltd limited plc corp corporation co company gmbh ag")
+LEGAL_FORMS = word_set("inc incorporated llc llp ltd limited plc corp corporation co company gmbh ag ооо оао зао пао")
 INSTITUTION_WORDS = word_set(
     """university college school academy institute hospital clinic bank group holdings partners associates
     foundation association society council church museum center centre"""

@@ -91,7 +91,7 @@ def _addressee(document: Document, named: bytearray, first: int) -> Iterator[Fou
 
 
 def _telling_pieces(document: Document, named: bytearray) -> Iterator[tuple[int, int]]:
-    words, text = document.words, document.text
+    words, text, unclaimed = document.words, document.text, document.unclaimed()
     for pattern in _UNIT, _POSTCODE:
         for match in pattern.finditer(text):
             if not is_quantity(text, *match.span()):
@@ -122,7 +122,9 @@ def _telling_pieces(document: Document, named: bytearray) -> Iterator[tuple[int,
                     yield min(index, index + step * count), max(index, index + step * count)
                 if other.folded in STOP_WORDS:
                     break
-        if _stands_by_place(document, named, word, before[:1], [w for w in after[:2] if w.start > word.end][:1]):
+        if unclaimed[word.start] != " " and _stands_by_place(
+            document, named, word, before[:1], [w for w in after[:2] if w.start > word.end][:1]
+        ):
             yield index, index
 
 

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from user_node.pacing import paced
 from user_node.standin.detect.ner import cased_vocabulary
+from user_node.standin.detect.reading.labels import Label, label_of
 from user_node.standin.detect.reading.lexicon import is_everyday, is_listed_term, is_term, is_word
 from user_node.standin.detect.reading.words import Word
 from user_node.standin.detect.recognizer import Document, Recognizer, Stage
@@ -42,7 +44,8 @@ _NAMES_SOMEBODY = re.compile(
 )
 _MAY_INTRODUCE = re.compile(
     rf"(?:{_TITLE}|\b(?:i am|i'm|i’m|this is|name\?|name is|named|called|dear|hi|hello|hey|thanks|regards|sincerely"
-    r"|cheers|signed|attn|cc|ask|tell|said|says|author|owner|assignee|reviewer|contact|(?:first|last|full|user)?_?name))"
+    r"|cheers|signed|attn|cc|ask|tell|said|says|author|owner|assignee|reviewer|contact|(?:first|last|full"
+    r"|user)?_?name))"
     r"[\"']?[,:=]?\s{1,4}[\"'“]?\Z|(?:TODO|FIXME)\(\Z",
     re.IGNORECASE,
 )
@@ -62,13 +65,19 @@ _TRADES = word_set(
     "agency analytics capital consulting industries insurance labs logistics media services solutions systems"
     " technologies ventures"
 )
-_CHAT_WORDS = word_set("pls plz thx ty gf bf bff lol lmao btw idk imo tbh ur msg dm asap fyi im ive dont insta")
+_CHAT_WORDS = word_set(
+    "pls plz thx ty gf bf bff lol lmao btw idk imo tbh lmk omg ngl rn hi hello hey dear ur msg dm asap fyi im ive"
+    " dont insta"
+)
 _CALENDAR = frozenset(name.lower()[:length] for name in MONTHS + WEEKDAYS for length in (3, None))
 _CLOSING = re.compile(
-    r"(?:best|regards|cheers|thanks|warmly|sincerely|yours|love),[ \t\r]*(?:\n|\Z| [A-Z])", re.IGNORECASE
+    r"(?:(?:\w+ )?regards|best(?: wishes)?|cheers|(?:many )?thanks|warmly|sincerely|yours(?: \w+ly)?"
+    r"|love),[ \t\r]*(?:\n|\Z| [A-Z])",
+    re.IGNORECASE,
 )
 _LABELS = {"PER": Kind.PERSON, "LOC": Kind.PLACE, "ORG": Kind.ORGANISATION}
-_COMPOUND = re.compile(r"(?<![^\W_])(?:[^\W\d_]++(?:[_.-][^\W_]++)++|(?=\w{0,40}[a-z][A-Z])[A-Za-z]++\w*+)")
+_COMPOUND = re.compile(r"(?<![^\W_])(?:[^\W\d_][^\W_]*+(?:[_.-][^\W_]++)++|(?=\w{0,40}[a-z][A-Z])[A-Za-z]++\w*+)")
+_DOCUMENT = re.compile(r"\.(?:pdf|docx?|xlsx?|pptx?|odt|jpe?g|heic|eml|vcf)$", re.IGNORECASE)
 _HUMPED = re.compile(r"[a-z]+(?:[A-Z]+[a-z]*)+")
 _JOINS = re.compile(r" {1,2}|-|\u00a0")
 
@@ -80,7 +89,7 @@ class Names(Recognizer):
 
     def find(self, document: Document) -> Iterator[Found]:
         words = document.words
-        kinds = [_kind_of(word, document) for word in words]
+        kinds = [_kind_of(word, document) for word in paced(words)]
         for index in range(1, len(words)):
             kinds[index] = kinds[index] or _as_part_of(kinds[index - 1], document, index, index - 1)
         for index in range(len(words) - 2, -1, -1):
@@ -95,7 +104,7 @@ class Names(Recognizer):
 
 
 class NamesInIdentifiers(Recognizer):
-    """Finds a full name whose words are run together, as in a file's name or a link."""
+    """Finds a full name whose words are run together, as in a link, and any name in that of a document."""
 
     stage = Stage.NAMES
 
@@ -107,6 +116,12 @@ class NamesInIdentifiers(Recognizer):
                 is_surname = len(surname.folded) > 2 and surname.folded.isalpha() and _is_only_a_name(surname.folded)
                 if is_given and (is_surname or is_common_name(surname.folded)):
                     yield from (Found(part.start, part.end, Kind.PERSON) for part in (given, surname))
+            if _DOCUMENT.search(token[0]):
+                sure = [len(p.folded) > 3 and p.folded.isalpha() and _is_only_a_name(p.folded) for p in parts[:-1]]
+                for at, part in enumerate(parts[:-1]):
+                    is_given = is_given_name(part.folded) and part.folded not in _CALENDAR
+                    if sure[at] or (is_given and any(sure[max(0, at - 1) : at + 2])):
+                        yield Found(part.start, part.end, Kind.PERSON)
 
 
 class Employers(Recognizer):
@@ -124,6 +139,10 @@ def _is_only_a_name(word: str) -> bool:
     return not is_everyday(word) and not is_term(word) and (is_name(word) or not is_word(word) or zipf(word) < 2.7)
 
 
+def _is_surname(word: Word) -> bool:
+    return word.has_capital and not word.opens_sentence and is_name(word.text)
+
+
 def _is_out_of_reach(word: Word) -> bool:
     """Other recognizers read other languages, and identifiers such as `apiKey`."""
     is_identifier = _HUMPED.fullmatch(word.text) and word.person_chance < 0.9
@@ -132,13 +151,21 @@ def _is_out_of_reach(word: Word) -> bool:
 
 def _entity(words: list[Word], kinds: list[Kind | None]) -> Iterator[Found]:
     named = [index for index, word in enumerate(words) if not _is_filler(word)]
+    if len(named) > 1 and kinds[-1] == Kind.PERSON and _opens_as_a_verb(words[named[0]]):
+        del named[0]
     is_dotted = len(words) > 1 and words[1].start - words[0].start == 2  # as in U.N.
     if not named or (all(len(word.text) == 1 and word.text.isascii() for word in words) and not is_dotted):
         return
     kind = max(filter(None, kinds), key=kinds.count)
+    if kind == Kind.PLACE and len(words) == 2 and is_given_name(words[0].text) and is_name(words[1].text):
+        kind = kind if is_known_place(f"{words[0].text} {words[1].text}") else Kind.PERSON
     if len(words) > 1 and words[-1].folded in LEGAL_FORMS | INSTITUTION_WORDS:
         kind = Kind.ORGANISATION
     yield Found(words[named[0]].start, words[named[-1]].end, kind)
+
+
+def _opens_as_a_verb(word: Word) -> bool:
+    return word.opens_sentence and len(word.text) > 2 and zipf(word.text) > 5 and not is_name(word.text)
 
 
 def _is_filler(word: Word) -> bool:
@@ -152,7 +179,9 @@ def _is_filler(word: Word) -> bool:
 
 def _kind_of(word: Word, document: Document) -> Kind | None:
     strict = document.strict
-    if _is_out_of_reach(word) or word.folded in TITLES or (word.folded in _RELATIONS and word.text.islower()):
+    if _is_out_of_reach(word) or word.folded in TITLES or (word.folded in _RELATIONS and not _is_surname(word)):
+        return None
+    if not word.is_everyday and label_of(word.text) != Label.NOTHING and not is_name(word.text):
         return None
     is_abbreviation = word.text.isupper() and word.person_chance < 0.9 and listed(word.text, "known_terms")
     if re.match("[\u3041-\u30ff]", word.text) and zipf(word.text, "ja", "small") > 4:
@@ -189,7 +218,7 @@ def _kind_of(word: Word, document: Document) -> Kind | None:
 
 def _is_slang_or_foreign(word: Word, document: Document) -> bool:
     """The models take a word that news does not use for a name, however frequent it is elsewhere."""
-    if word.text in _CHAT_WORDS:
+    if word.folded in _CHAT_WORDS:
         return True
     if word.text.islower() and word.is_everyday and document.is_cased and word.cased_chance < 0.1:
         return word.person_chance < 0.9 or not is_given_name(word.text)
@@ -242,6 +271,9 @@ def _looks_like_name(word: Word, is_cased: bool, *, strict: bool) -> bool:
     """This judges a word that is not an everyday one, and that neither model was sure of."""
     if is_common_name(word.text):
         return True
+    is_listed = word.text.istitle() and is_name(word.text) and len(word.text) > 3 and word.label != "MISC"
+    if is_listed and not is_term(word.text) and (is_given_name(word.text) or not word.opens_sentence):
+        return True
     if is_term(word.text) or len(word.text) < 3:
         return not is_term(word.text) and not word.text.isascii()
     rarity = zipf(word.text)
@@ -263,7 +295,7 @@ def _looks_like_name(word: Word, is_cased: bool, *, strict: bool) -> bool:
 def _as_part_of(kind: Kind | None, document: Document, index: int, neighbour: int) -> Kind | None:
     """The models often find only part of a name. This gives a word its neighbour's kind if it is the rest."""
     word, other = document.words[index], document.words[neighbour]
-    if _is_out_of_reach(word) or word.folded in TITLES or word.folded in _RELATIONS:
+    if _is_out_of_reach(word) or word.folded in TITLES or word.folded in _RELATIONS or word.folded in _CHAT_WORDS:
         return None
     gap = document.gap(min(index, neighbour))
     if not kind:

@@ -12,7 +12,7 @@ from user_node.standin.detect.reading.lexicon import is_term
 from user_node.standin.detect.reading.words import Word
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer, Stage
 from user_node.standin.text.frequencies import zipf
-from user_node.standin.text.people import is_given_name, is_name, is_russian_name
+from user_node.standin.text.people import is_given_name, is_name
 from user_node.standin.text.places import is_country, is_known_place_abroad
 from user_node.standin.text.wordlists import FOREIGN_TITLES, LEGAL_FORMS, NAME_ARTICLES, NAME_PARTICLES, TITLES
 
@@ -23,7 +23,10 @@ INTRODUCES_PERSON_ABROAD = re.compile(
     r"|(?:ragazz[oa]|novi[oa]|namorad[oa]|cop(?:ain|ine)|freund(?:in)?|vriend(?:in)?) (?:[eè]|es|é|est|ist|is)) \Z",
     re.IGNORECASE,
 )
+_EPITHETS = frozenset({"dem", "il", "ибн", "фон", "де"})
+_PERSONAL_ARTICLE = re.compile(r"\b(?:o|pro|com|con|avec|mit|met) \Z")
 _TITLE_FOLLOWS = re.compile(rf" (?:{'|'.join(sorted(FOREIGN_TITLES))})\b", re.IGNORECASE)
+_FIRM_BEFORE = re.compile(r"\b(?:ООО|[ОЗП]?АО|ИП|компани\w+|фирм\w+) [\"«“]\Z")
 _GERMAN_DETERMINER = re.compile(
     r"\b(?:d(?:er|ie|as|e[mns])|[kmds]?ein(?:e[mnrs]?)?|(?:dies|jed|unser|ihr)e[mnrs]?|[aiu]m|zu[mr]|vom"
     r"|beim) (?-i:[a-zäöüß]+e[mnrs]? )?\Z",
@@ -62,16 +65,18 @@ def _particles_after(document: Document, index: int) -> int:
     for at in range(index + 1, min(index + 4, len(words))):
         if document.gap(at - 1) != " ":
             break
-        if words[at].text not in NAME_PARTICLES | NAME_ARTICLES:
+        if words[at].text not in NAME_PARTICLES | NAME_ARTICLES | _EPITHETS:
             is_likely = words[at].person_chance > 0.3 or is_name(words[at].text) or is_given_name(words[index].text)
             is_surname = words[at].has_capital and (is_likely or words[at].language == "nl")
-            has_particle = words[index + 1].text in NAME_PARTICLES
-            return at - index - 1 if is_surname and has_particle and not is_country(words[at].text) else 0
+            has_particle = words[index + 1].text in NAME_PARTICLES or words[index + 1].text in _EPITHETS
+            is_surname = is_surname and (document.strict or not is_country(words[at].text))
+            return at - index - 1 if is_surname and has_particle else 0
     return 0
 
 
 def _is_candidate(word: Word) -> bool:
     is_title = word.text.lower() in FOREIGN_TITLES or word.folded in TITLES
+    is_title = is_title or (word.folded in LEGAL_FORMS and word.language == "ru")
     return word.language not in ("en", "zh") and not (word.is_number or word.in_code or is_title)
 
 
@@ -79,50 +84,55 @@ def _is_name(word: Word, document: Document) -> bool:
     if not _is_candidate(word) or len(word.text) < 2:
         return False
     frequency, is_listed = zipf(word.text, word.language), is_name(word.text) or is_name(word.text.removesuffix("s"))
+    is_careless = not document.is_cased or document.words[0].text.islower()  # Such a writer leaves capitals off.
     if document.follows(INTRODUCES_PERSON_ABROAD, word.start) and frequency < 5.5:
-        return word.has_capital or frequency < 4.3 or (is_listed and not document.is_cased)
-    if label_of(word.text) != Label.NOTHING and not is_listed:
+        return word.has_capital or frequency < 4.3 or (is_listed and is_careless)
+    if (label_of(word.text) != Label.NOTHING and not is_listed) or word.folded in LEGAL_FORMS:
         return False
-    if word.language == "ru":
-        is_listed = is_russian_name(word.text)
-        if word.opens_sentence or not word.has_capital:
-            # A rare opening word is a name, unless it ends as verbs and adverbs do.
-            is_rare = not word.is_everyday or (frequency < 3.8 and not word.text.endswith(tuple("иейьуюоы")))
-            return is_rare if word.has_capital else is_listed and not document.is_cased and frequency < 4.8
-        return frequency < 5.5 and word.folded not in ("вы", "вам", "вас", "ваш")
+    if word.language == "ru" and not word.text.isascii():
+        if word.has_capital and not word.opens_sentence:
+            return frequency < 5.5 and word.folded not in ("вы", "вам", "вас", "ваш")
+        # A slip of the keys is unknown to the dictionary too, so a word without a capital must be written elsewhere.
+        return (not word.is_everyday and (word.has_capital or (is_careless and frequency > 1.5))) or (
+            word.has_capital and document.follows(_FIRM_BEFORE, word.start)
+        )
     if not word.has_capital:
-        if is_listed and word.person_chance > 0.9 and frequency < 6 and not document.is_cased:
-            return True
-        is_likely = word.person_chance > 0.5 if document.is_cased else is_listed or word.person_chance > 0.5
-        return not word.is_everyday and is_likely and (is_listed if document.is_cased else frequency < 4.6)
+        is_given = is_given_name(word.text) and len(word.text) > 2 and word.text not in NAME_PARTICLES
+        if word.is_everyday:
+            return is_careless and is_listed and word.person_chance > 0.9 and frequency < 6
+        is_likely = is_given or word.person_chance > (0.1 if is_listed else 0.5) or (is_listed and frequency < 4)
+        return (is_likely and frequency < 5) if is_careless else is_listed and word.person_chance > 0.5
     if is_term(word.text) and not is_listed and word.person_chance < (0.1 if document.strict else 0.9):
         return False
     is_bare = word.language != "de" or not document.follows(_GERMAN_DETERMINER, word.start)
     if not is_bare and frequency > zipf(word.text) + 1 and not is_given_name(word.text) and word.label != "LOC":
         return False  # Many German surnames are trades, and the article shows which is meant.
-    if document.strict and is_bare and frequency < 4.3 and word.cased_chance > 0.9 and word.label != "MISC":
-        return True
+    if not word.opens_sentence and word.language != "de":
+        return frequency < 6 and (document.strict or is_listed or frequency < 4.3 or word.person_chance > 0.5)
+    # Here a capital says nothing, so the lists and the models decide.
     if not word.is_everyday:
         if _TITLE_FOLLOWS.match(document.text, word.end) and word.opens_sentence:
             return False
-        is_unremarkable = word.opens_sentence or word.language == "de"
-        return not is_unremarkable or is_listed or word.chance > (0.02 if document.strict else 0.5) or frequency < 1
-    if word.language == "de" and not word.opens_sentence:
-        return (is_bare and word.person_chance > (0.5 if is_listed or document.strict else 0.95) and frequency < 5) or (
-            word.label == "LOC" and is_known_place_abroad(word.text)
-        )
-    if word.opens_sentence:
-        return (
-            word.person_chance > (0.3 if document.strict else 0.9) and (is_listed or frequency < 4) and frequency < 5.5
-        )
-    return frequency < 6 and (document.strict or is_listed or frequency < 4 or word.person_chance > 0.5)
+        return is_listed or word.chance > (0.02 if document.strict else 0.5) or frequency < 1
+    if word.label == "LOC" and is_known_place_abroad(word.text):
+        return True
+    if document.strict and is_bare and word.chance > 0.5 and frequency < (5.5 if is_listed else 4.3):
+        return True
+    needed = 0.3 if is_listed or document.strict else 0.95
+    if word.opens_sentence and is_given_name(word.text) and frequency < 5:
+        needed = 0.02
+    return is_bare and word.person_chance > needed and frequency < (5.5 if is_listed else 4.5 - word.opens_sentence / 2)
+
+
+def _may_be_surname(word: Word) -> bool:
+    return not word.is_everyday or zipf(word.text, word.language) < 3
 
 
 def _is_rest_of_name(word: Word, beside: Word, gap: str) -> bool:
     if not _is_candidate(word) or (gap == ". " and min(len(word.text), len(beside.text)) > 1):
         return False
     if not word.has_capital:
-        return not beside.has_capital and not word.is_everyday
+        return gap == "-" or (not beside.has_capital and word.language != "ru" and _may_be_surname(word))
     if len(word.text) == 1:
         return not word.opens_sentence or gap == ". "
     if re.fullmatch("[IVX]+", word.text):
@@ -144,6 +154,8 @@ def _kind(words: list[Word], document: Document) -> Kind:
     is_person = max(word.person_chance for word in words) > 0.5 or is_given_name(words[0].text)
     if words[0].language == "ru":
         return Kind.PLACE if is_known_place_abroad(words[0].text) and len(words) == 1 else Kind.PERSON
-    if is_known_place_abroad(document.text[words[0].start : words[-1].end]) and words[0].person_chance < 0.9:
+    is_somebody = is_given_name(words[0].text) and document.follows(_PERSONAL_ARTICLE, words[0].start)
+    is_somebody = is_somebody or words[0].person_chance > 0.9
+    if is_known_place_abroad(document.text[words[0].start : words[-1].end]) and not is_somebody:
         return Kind.PLACE
     return Kind.PERSON if is_person else {"LOC": Kind.PLACE, "ORG": Kind.ORGANISATION}.get(words[0].label, Kind.PERSON)

@@ -3,22 +3,25 @@
 import re
 
 from user_node.standin.detect.reading.document import Document
-from user_node.standin.detect.reading.lexicon import is_everyday, is_term, is_word, names_a_secret
+from user_node.standin.detect.reading.lexicon import is_everyday, is_programming_word, is_term, is_word, names_a_secret
 from user_node.standin.detect.reading.words import Word
 from user_node.standin.kinds import Found, Kind
 from user_node.standin.text.people import is_common_name, is_given_name, is_name
 from user_node.standin.text.spelling import atoms
-from user_node.standin.text.wordlists import INSTITUTION_WORDS, LEGAL_FORMS
+from user_node.standin.text.wordlists import INSTITUTION_WORDS, LEGAL_FORMS, listed
 
 _ABOUT_SOFTWARE = re.compile(
-    r"\b(?:errors?|exceptions?|fails?|install\w*|config\w*|server|database|query|api|library|framework|function|compil\w+"
+    r"\b(?:errors?|exceptions?|fails?|crash\w*|install\w*|config\w*|server|database|query|api|library|framework"
+    r"|function|compil\w+"
     r"|deploy\w*|debug\w*|script|command|connects?|plugin|package|module|cluster|container|endpoint|implementation)\b|`"
     r"|\b(?:logs?|(?-i:FATAL|E[A-Z]{4,}))\b"
-    r"| --?[a-z]",
+    r"| --?[a-z]|</\w|\w=\S|\w_\w|\w\(\)",
     re.IGNORECASE,
 )
 _ABOUT_SOMEBODY = re.compile(r"\b(?:todo|fixme|note|by|ask|cc|from|to|for|at|with|thanks(?: to)?)[(: ]{1,2}\Z", re.I)
 
+_PERSONAL = re.compile(r"\b(?:our|we|client|customer|company|employer|work\w*|joined|experience|patient)\b", re.I)
+_COORDINATED = re.compile(r" (?:and|or|vs\.?) \Z")
 _USED = re.compile(
     r"\b(?:[Uu]s(?:e|ing)|[Ii]nstall(?:ed|ing)?|import|upgraded?) (?:[A-Z][\w.]*+(?:,| or| and| with| vs) ){0,3}\Z"
 )
@@ -27,7 +30,16 @@ _USED = re.compile(
 class TechnicalNames:
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._is_about_software = document.is_program or bool(_ABOUT_SOFTWARE.search(document.text))
+        tools = [word for word in document.words if not word.is_everyday and len(word.text) > 3]
+        self._is_about_software = (
+            document.is_program
+            or bool(_ABOUT_SOFTWARE.search(document.text))
+            or any(is_programming_word(word.text) for word in tools)
+        )
+        is_about_somebody = _PERSONAL.search(document.text) or any(each.kind != Kind.CODE for each in document.found)
+        listed_tools = {word.folded for word in tools if listed(word.text, "known_terms")}
+        self._is_about_tools = len(listed_tools) > 1 and not is_about_somebody
+        self._is_lower_case = document.text.islower()
         self._in_code = {word.folded for word in document.words if word.in_code}
 
     def __contains__(self, name: Found) -> bool:
@@ -50,7 +62,12 @@ class TechnicalNames:
         if any(is_name(word.text) and not word.is_everyday for word in words) or len(words) > 2:
             return False
         document, word = self._document, words[0]
-        is_typed = len(words) == 1 and (word.text.islower() or word.text.isupper()) and not document.text.islower()
+        if self._is_about_tools and len(words) == 1 and word.label != "LOC":
+            before = document.words[max(0, document.index_at(word.start) - 2)]
+            if word.person_chance < 0.5 or (document.follows(_COORDINATED, word.start) and is_term(before.text)):
+                return True
+        is_typed = len(words) == 1 and (word.text.islower() or word.text.isupper())
+        is_typed = is_typed and (word.opens_sentence or not self._is_lower_case)
         is_typed = is_typed and self._is_about_software and word.person_chance < 0.9 and word.label != "LOC"
         return (is_typed and not document.follows(_ABOUT_SOMEBODY, word.start)) or document.follows(_USED, word.start)
 
@@ -60,10 +77,13 @@ class TechnicalNames:
             return True
         if any(map(is_common_name, parts)) or (is_name(word.text) and not word.is_everyday) or not word.text.isascii():
             return False
+        if word.text.islower() and (word.folded in self._in_code or is_term(word.text)):
+            return True
         if len(parts) > 1:
             is_worded = all(map(is_word, parts)) and parts[0] not in ("mc", "mac", "de", "di", "le", "la", "van")
-            is_in_program = self._document.in_program(word.start) or word.folded in self._in_code
-            return is_worded and (len(parts) > 2 or is_in_program or any(map(is_term, parts)))
+            return is_worded and (
+                len(parts) > 2 or word.folded in self._in_code or self._is_about_software or any(map(is_term, parts))
+            )
         if not self._is_about_software or word.text.istitle() or word.is_everyday:
             return False
         if word.text.islower() and not self._document.is_cased:

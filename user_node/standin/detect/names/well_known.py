@@ -24,6 +24,7 @@ _EPONYM = re.compile(
 )
 _DOSE = re.compile(r" \d[\d.,/]{0,12} ?(?:mg|mcg|µg|ml|units?|iu|puffs?)\b(?: (\w+))?", re.IGNORECASE)
 _DOSE_BEFORE = re.compile(r"\d ?(?:mg|mcg|µg|ml)(?: of)? \Z", re.IGNORECASE)
+_GREETING = re.compile(r"(?:\A|\n)(?:hi|hello|hey|dear|thanks),? \Z", re.IGNORECASE)
 _MEASURED = re.compile(r"(?::| is| was| of)? ?[<>]?\d")
 _COMMON_NOUN = re.compile(r"\b(?:an?|no|not|any) \Z", re.IGNORECASE)
 _ACTS = re.compile(r" (?:said|says|told|called|phoned|rang|asked|emailed|texted|replied|and I)\b")
@@ -37,7 +38,8 @@ _ABODE = re.compile(
     re.IGNORECASE,
 )
 _ABODE_ABROAD = re.compile(
-    r"(?:\b(?:wohn|leb[et]|arbeite|geboren|komm[et]|habit|vi[st]\b|travaill|née?\b|viv[eo]|trabaj|naci|soy|mor[ao]|trabalh|nasc"
+    r"(?:\b(?:wohn|leb[et]|arbeite|geboren|komm[et]|habit|vi[st]\b|travaill|née?\b|viv[eo]|trabaj|naci|soy|mor[ao]"
+    r"|trabalh|nasc"
     r"|sou\b|abit|lavor|nat[oa]\b|woon|werk|kom\b|жив[уеё]|работа|родил)\w*(?: \w+){1,4} |住在|家在|来自|出生[在于]"
     r"|就职于|[我他她]在)\Z",
     re.IGNORECASE,
@@ -47,8 +49,6 @@ _WHERE = re.compile(r"\b(?:in|from|to|at|of|near) (?:the )?\Z", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[DM]r)(?<!\bMrs)[.!?]\s")
 _ROLE_AT_FIRM = re.compile(r"(?: [a-z]+)? [a-z]{2,}(?:er|or|ist|ant|ee|yst|ive|man) ")
 _PREMISES = re.compile(r" (?:office|branch|warehouse|site)\b", re.IGNORECASE)
-_ROLE = re.compile(r"\b(?:(?:role|persona|character|voice|style) of|(?:act|speak|talk) (?:as|like)|to be) \Z", re.I)
-_FROM_A_WORK = re.compile(r" (?:from|in) (?:the (?:\w+ )?(?:film|movie|show|series|novel|book|game)|[\"“'][A-Z])")
 _MODIFIERS = word_set(
     """north south east west northern southern eastern western central upper lower greater ancient river lake mount
     mountains sea ocean valley island islands coast bay desert empire republic kingdom state city province of the and
@@ -70,12 +70,11 @@ def private_names(document: Document, addresses: list[Found]) -> list[Found]:
     names = [
         name
         for name in document.names
-        if (name not in technical and not _is_of_a_work(name, text))
+        if name not in technical
         or (any(document.follows(cue, name.start) for cue in cues) and not document.in_program(name.start))
     ]
     # Somebody named in full may be called by one name afterwards.
     full_names = [text[name.start : name.end] for name in names if listed(text[name.start : name.end], "known_people")]
-    full_names += [document.at(name) for name in document.names if _is_of_a_work(name, text)]
     famous_words = {word for name in full_names for word in folded_atoms(name)}
     people = [n for n in names if n.kind == Kind.PERSON and not _is_public_person(n, document, famous_words)]
     near_person = _rest_of_sentence(text, people + addresses)
@@ -103,11 +102,6 @@ def _is_workplace(name: Found, text: str, people: set[int], has_address: bool) -
     return bool((role and role.end() in people) or (has_address and _PREMISES.match(text, name.end)))
 
 
-def _is_of_a_work(name: Found, text: str) -> bool:
-    """Whether it is a character that the model is asked to play, from a work that is named in quotation marks."""
-    return bool(_ROLE.search(text, max(0, name.start - 30), name.start) and _FROM_A_WORK.match(text, name.end))
-
-
 def _rest_of_sentence(text: str, spans: list[Found]) -> bytearray:
     mask = bytearray(len(text))
     for span in spans:
@@ -123,7 +117,7 @@ def _is_public_person(name: Found, document: Document, famous_words: set[str]) -
     is_sure = _person_chance(name, document) > 0.9 or is_common_name(value)
     if " " not in value and not is_sure and (is_term(value) or _has_dose(name, text)):
         return True
-    if document.follows(INTRODUCES_PERSON, name.start) or document.follows(INTRODUCES_PERSON_ABROAD, name.start):
+    if any(document.follows(cue, name.start) for cue in (INTRODUCES_PERSON, INTRODUCES_PERSON_ABROAD, _GREETING)):
         return False
     if listed(value, "known_people") or famous_words.issuperset(folded_atoms(value)):
         return " " in value or not is_common_name(value) or value.lower() in famous_words
@@ -204,5 +198,6 @@ def _is_made_of_known(words: list[str]) -> bool:
         if start in reached:
             ends = range(start + 1, min(len(words), start + _LONGEST_KNOWN) + 1)
             reached.update(end for end in ends if _is_known(" ".join(words[start:end])))
-            reached.update([start + 1] if words[start] in _MODIFIERS or len(words[start]) == 1 else [])
+            is_initial = len(words[start]) == 1 and words[start].isascii()
+            reached.update([start + 1] if words[start] in _MODIFIERS or is_initial else [])
     return len(words) in reached

@@ -22,7 +22,9 @@ _IDENTIFIER = re.compile(
     r"|[A-Z][A-Z\d]*+(?:_[A-Z\d]++)++\b"  # a constant
     r"|[a-z_][\w-]{0,40}+(?:\.[a-z_][\w-]*+){2,}+(?![@\w])"  # a dotted path
     r"|(?<=[\"'])[a-z_][a-zA-Z\d_-]*+(?=[\"']: ?)|[a-z_][\w-]*+(?==[^=])"  # a key
-    r"|--?[a-z][\w-]*+|[a-z][\w-]*+(?= --?[a-zA-Z])|[A-Z][a-zA-Z]*+(?==[\"'])|\w*?[a-z](?:Error|Exception|Warning)\b)"
+    r"|--?[a-z][\w-]*+|[a-z][\w-]*+(?= --?[a-zA-Z])|localhost\b|jdbc(?::\w++){1,2}"
+    r"|[A-Z][a-z]++-[A-Z]++[a-z]\w*+(?= -[A-Z])"
+    r"|[A-Z][a-zA-Z]*+(?==[\"'])|\w*?[a-z](?:Error|Exception|Warning|ctl)\b)"
     r"|(?<=<)/?[a-z][\w:-]*+(?=[ />])"  # a tag
 )
 

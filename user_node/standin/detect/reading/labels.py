@@ -17,7 +17,8 @@ IDENTITY = (
     r"|s[ée]curit[ée][ _]sociale"
     r"|dni|nie|nif|pasaporte|cpf|cnpj|rg|passaporte|codice[ _]?fiscale|passaporto|bsn|paspoort|kenteken|паспорт|снилс"
     r"|инн|身份证号?码?|护照号?码?"
-    r"|(?:kunden|konto|versicherungs|versicherten|steuer|vertrags|bestell|rechnungs|personal|mitglieds|karten|ausweis|klant"
+    r"|(?:kunden|konto|versicherungs|versicherten|steuer|vertrags|bestell|rechnungs|personal|mitglieds|karten|ausweis"
+    r"|klant"
     r"|rekening|polis|bestel|factuur|burgerservice)(?:nummer|nr)|卡号|账号|帐号|订单号|工号|学号|车牌号?"
     r"|(?:num[ée]ro|n[úu]mero|codice)(?:[ _]d[eio'’])?[ _]?(?:client|compte|commande|dossier|contrat|cuenta|pedido"
     r"|conta"
@@ -40,20 +41,27 @@ class Label(Enum):
     NOTHING = (
         r"(?:max|min|num|has|is|use|show|hide|reset|forgot|public|primary|foreign|sort|cache|[bep]o[s]|pad|unk)_\w+"
     )
-    PASSWORD = rf"\w*(?:{PASSWORD})(?:_?(?:hash|confirm\w*))?|pass|pwd?|psk|pword|mdp|requirepass|masterauth"
+    PASSWORD = (
+        rf"\w*(?:{PASSWORD})(?:_?(?:hash|confirm\w*|again|repeat))?|(?:r[ow]|snmp)_?community|(?:store|key|db|user"
+        r"|admin|root|mail|smtp|ftp|bind|auth|ssh)?pass|pwd?|psk|pword|mdp"
+        r"|requirepass|masterauth"
+    )
     SECRET = (
-        r"\w*secret|mnemonic|(?:seed|recovery|secret)_?(?:phrase|words)|(?:security|secret)_answer|credentials?|密钥"
-        r"|(?:api|access|secret|private|licen[cs]e|auth|signing|encryption|master|account|app|subscription|product)_?key"
+        r"\w*secret|mnemonic|(?:seed|recovery|secret)_?(?:phrase|words)|(?:security|secret)_answer|credentials?|ssid"
+        r"|key_?material|密钥"
+        r"|(?:api|access|secret|private|licen[cs]e|auth|signing|encryption|master|account|app|shared|wpa|wifi|network"
+        r"|subscription"
+        r"|product)_?key"
         r"(?:_id|_base)?|(?:api|access|auth|refresh|bearer|session|bot|id)_?token|(?:recovery|backup)_?codes?"
     )
     MAYBE_SECRET = (
         r"\w*token|key|auth|authorization|\w*sess(?:ion)?(?:_?id)?|sid|cookie|csrf|xsrf|jwt|salt|sig(?:nature)?"
     )
     PIN = (
-        r"pin(?:_?code)?|pincode|cv[vc]|otp|totp"
+        r"pin(?:_?code)?|pincode|cv[vc]|cid|csc|otp|totp"
         r"|(?:security|verification|access|door|gate|alarm|mfa|fa|sms)_code|验证码"
     )
-    EXPIRY = r"exp|expiry|expires|expiration|exp(?:iry|iration)?_date|valid_thru"
+    EXPIRY = r"exp|expiry|expires|expiration|exp(?:iry|iration)?_date|valid_thru|exp_?year"
     BIRTH = r"dob|born|birth_?(?:day|date)?|date_?of_?birth|geburts(?:datum|tag)|naissance|na[s]?cim[i]?ento|nascita"
     NUMBER = (
         rf"(?:{IDENTITY}|{PHONE}|cell|pan|card|cc|acct|account|licen[cs]e|plate|ein|tin|nino|sin){_NUMBER}?"
@@ -61,9 +69,10 @@ class Label(Enum):
     )
     POSTCODE = r"zip(?:_?code)?|post(?:al)?_?code|plz|postleitzahl|code_postal|codigo_postal|cep|邮编"
     COORDINATE = r"lat|latitude|lon|lng|longitude"
-    USER = r"user(?:_?name)?|login|handle|nick(?:name)?|uid|benutzer(?:name)?|utilisateur|usuario|utente|用户名"
+    USER = r"user(?:_?name)?|login|handle|nick(?:name)?|uid|benutzer(?:name)?|utilisateur|usuario|utente|用户名|微信号?"
     PERSON = (
-        rf"(?:first|last|given|family|middle|maiden|full|legal|sur|fore|f|l|vor|nach|{_OWNER})_?name|prenom|nom_de_famille"
+        rf"(?:first|last|given|family|middle|maiden|full|legal|sur|fore|f|l|vor|nach|{_OWNER})_?name|prenom"
+        r"|nom_de_famille"
         r"|apellidos?|sobrenome|cognome|voornaam|achternaam|фио|имя|фамилия|姓名|联系人|收件人"
     )
     MAYBE_PERSON = (
@@ -71,7 +80,8 @@ class Label(Enum):
         r"|(?:created|signed|approved|reported)_by|nom|nombre|nome|naam"
     )
     ADDRESS = (
-        r"(?:street|address|addr)(?:_?(?:line|name|address))?|stra(?:ss|ß)e|adresse|anschrift|direccion|endereco|indirizzo"
+        r"(?:street|address|addr)(?:_?(?:line|name|address))?|stra(?:ss|ß)e|adresse|anschrift|direccion|endereco"
+        r"|indirizzo"
         r"|adres|straat|адрес|地址|住址"
     )
     PLACE = r"city|town|hometown|birth_?place|place_of_birth|wohnort|ville|ciudad|cidade|citta|woonplaats"

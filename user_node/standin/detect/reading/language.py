@@ -10,6 +10,7 @@ import py3langid
 from wordfreq import available_languages
 
 from splitveil.errors import BadInput
+from user_node.pacing import paced
 from user_node.standin.text.frequencies import LANGUAGES, zipf
 from user_node.standin.text.people import is_name
 from user_node.standin.text.spelling import HAN, UNSPACED, WORD
@@ -36,7 +37,7 @@ class Passage(NamedTuple):
 def foreign_passages(text: str, also_read: Collection[str] = ()) -> list[Passage]:
     """Gives the passages that are not English. `text` has blanks in place of code, stand-ins and public spans."""
     pieces = [piece for piece in _PASSAGE.finditer(text) if piece[0].strip()]
-    languages = [language_of(piece[0]) for piece in pieces]
+    languages = [language_of(piece[0]) for piece in paced(pieces)]
     # Short passages show their language only together. A block of short lines is more often an address than prose.
     rest = " ".join(piece[0] for piece, language in zip(pieces, languages, strict=True) if not language)
     counts = Counter(language for language in languages if language not in ("", "en"))
@@ -45,13 +46,24 @@ def foreign_passages(text: str, also_read: Collection[str] = ()) -> list[Passage
     usual = "en" if lines > 1 and usual in LANGUAGES else usual
     usual = counts.most_common(1)[0][0] if counts and usual in ("", *LANGUAGES) else usual or "en"
     passages = [Passage(*piece.span(), language or usual) for piece, language in zip(pieces, languages, strict=True)]
-    if unread := {passage.language for passage in passages} - {*LANGUAGES, *also_read}:
+    others = (passage for passage in passages if passage.language not in (*LANGUAGES, *also_read))
+    if unread := {passage.language for passage in others if not _is_harmless_quotation(text, passage)}:
         raise BadInput(
             f"part of this message seems to be in a language that the detectors do not read ({min(unread)}), so "
             "nothing was sent; put that part in <secret> to hide it or in <public> to send it, or use a policy file "
             "whose `model` and `languages` cover it"
         )
     return [passage for passage in passages if passage.language != "en"]
+
+
+def _is_harmless_quotation(text: str, passage: Passage) -> bool:
+    """Whether a longer message quotes just a few of a language's most frequent words, with no name or number."""
+    quoted, language = text[passage.start : passage.end].strip(), passage.language
+    words = re.findall(r"\w+", quoted)
+    if len(words) > 6 or 2 * len(quoted) > len(text) or language not in available_languages("small"):
+        return False
+    is_plain = quoted[1:].islower() and not any(map(is_name, words)) and not re.search(r"\d", quoted)
+    return is_plain and all(zipf(word, language, "small") >= 4 for word in words)
 
 
 def language_of(passage: str, fewest_words: int = 4) -> str:
@@ -95,6 +107,8 @@ def _by_script(passage: str, words: list[str], fewest_words: int) -> str:
     letters = "".join(_UNSPACED_LETTER.findall(passage))
     if letters and re.fullmatch(f"[{HAN}]+", letters):
         return "zh"
+    if re.fullmatch("[\u3041-\u3096]+", letters) and len(letters) < 3 * len(words):
+        return ""  # Names are seldom written in hiragana alone.
     other_script = [word for word in words if word[0] > _LAST_LATIN_LETTER]
     if len(letters) > max(2 * fewest_words - 1, len(words) - len(other_script)):
         return "ja" if re.search("[\u3041-\u30ff]", letters) else str(py3langid.classify(letters)[0])

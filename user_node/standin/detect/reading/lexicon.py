@@ -9,22 +9,25 @@ from importlib import import_module
 
 from user_node.standin.detect.ner import cased_vocabulary
 from user_node.standin.text.frequencies import zipf
-from user_node.standin.text.people import is_common_name, is_name, is_russian_name
+from user_node.standin.text.people import is_common_name, is_name, russian_name_chance
 from user_node.standin.text.spelling import atoms
 from user_node.standin.text.wordlists import STOP_WORDS, listed, word_set
 
 _ENDINGS = (("s", ""), ("es", ""), ("ies", "y"), ("ed", ""), ("ed", "e"), ("ing", ""), ("ing", "e"), ("ly", ""))
 # These are the stems that generic drug names are built on, and the endings of medical and chemical terms.
 _MEDICAL = re.compile(
-    r"(?:[a-z]{2}(?:mab|tinib|ciclib|parib|pril|sartan|olol|dipine|statin|azole|cillin|mycin|micin|cycline|oxacin|[aeio]vir"
+    r"(?:[a-z]{2}(?:mab|tinib|ciclib|parib|pril|sartan|olol|dipine|statin|azole|cillin|mycin|micin|cycline|oxacin"
+    r"|[aeio]vir"
     r"|tidine|semide|thiazide|gliptin|gliflozin|glutide|formin|parin|xaban|gatran|grel|azepam|zolam|oxetine|triptan"
     r"|triptyline|pram|apine|peridone|caine|profen|fenac|coxib|codone|morphone|asone|isone|olone|terol|tropium|lukast"
     r"|setron|dronate|platin|taxel|rubicin|afil|itis|osis|a?emia|ectomy|otomy|oscopy|plasty|opathy|algia|uria|penia"
     r"|cardia|pno?ea|plegia|phagia|ology|ogram|ography|amine|oxide|chloride|ization|isation)|^cef[a-z]{4,})$"
 )
 _TECHNICAL = re.compile(
-    r"(?i:0[xbo][\da-f_]{1,16}[nul]*|#[\da-f]{3,8}|(?:cve|cwe|rfc|iso|iec|ieee|kb|ora|err|error|e|ts|cs|sql|pep|cp|ecma)-?[\d-]+"
-    r"|\d[\d.]*+-?[a-z]+(?:-[a-z]+)*|[\d-]+t\d\d[\d.z]*|\d[\d._]*e[-+]?\d+|\d+(?:x\d+)+[a-z]{0,2}|(?:\d+[dhms]){2,}|u\+?[\da-f]{4,6}"
+    r"(?i:0[xbo][\da-f_]{1,16}[nul]*|#[\da-f]{3,8}|(?:cve|cwe|rfc|iso|iec|ieee|kb|ora|err|error|e|ts|cs|sql|pep|cp"
+    r"|ecma)-?[\d-]+"
+    r"|\d[\d.]*+-?[a-z]+(?:-[a-z]+)*|[\d-]+t\d\d[\d.z]*|\d[\d._]*e[-+]?\d+|\d+(?:x\d+)+[a-z]{0,2}|(?:\d+[dhms]){2,}"
+    r"|u\+?[\da-f]{4,6}"
     r"|(?:[a-z][\w.-]*?[-_@]|v)?\d+(?:\.[\dx]+)+(?:[-+.~_]?[a-z]+[\d.]*+|-[\d.]++)*+|[a-z]\d[a-z]{0,3}\.\d*[a-z]+)"
     r"|(?:(?:[CHNOSPFKI]|Cl|Na|Ca|Mg|Fe|Al|Br|Cu|Zn|Si|Mn|Cr)\d{0,2}){2,}|[A-Z]{1,4}\d{3,4}"
     r"|(?:\w+!)?\$?[A-Z]{1,2}\$?\d{1,6}(?<!\d{5})"
@@ -51,8 +54,10 @@ def is_everyday(word: str, language: str = "en") -> bool:
 
 def is_term(text: str) -> bool:
     """Whether it names a drug, a diagnosis, a tool or the like."""
-    if is_listed_term(text):
-        return True
+    return is_listed_term(text) or is_programming_word(text)
+
+
+def is_programming_word(text: str) -> bool:
     return text.lower() in _programming_words() and not _is_english(text.lower()) and not is_name(text)
 
 
@@ -155,8 +160,8 @@ def _is_native(word: str, language: str) -> bool:
     """A name is about as frequent in English as at home, and a word is far less so."""
     word = re.split("['’]", word)[-1]
     frequency = zipf(word, language)
-    if language == "ru":  # English has none of its names, so only the lists can tell.
-        return frequency >= 5.4 or (frequency >= 2.6 and not is_russian_name(word))
+    if language == "ru":  # English has none of its names, so only a dictionary can tell.
+        return frequency >= 5.4 or russian_name_chance(word) < 0.3
     if frequency >= 5.2 or is_name(word) or is_common_name(word.removesuffix("s")):
         return frequency >= 5.2 or (frequency >= 4.3 and frequency - zipf(word) >= 1.6)
     if frequency >= max(zipf(word) + 1.2, 2.6) or (_is_english(word) and frequency >= 3):

@@ -21,7 +21,9 @@ class Field(NamedTuple):
     form: Literal["literal", "bare"]
 
 
-_SEPARATOR = re.compile(r"(?<![=!<>:+*/|&%^-])(?::=|=>|={1,3}|:-(?=[^\s}]++\})|:(?![:/]))(?P<gap>[ \t]{0,40})")
+_SEPARATOR = re.compile(
+    r"(?:(?<![=!<>:+*/|&%^-])|(?<=\w\*\*)(?=:))(?::=|=>|={1,3}|:-(?=[^\s}]++\})|:(?![:/]))(?P<gap>[ \t]{0,40})"
+)
 # This is matched against reversed text, which finds a key in time that does not grow with the line.
 _KEY_BACKWARDS = re.compile(r"[ \t]{0,30}[\]\"'*`)]{0,3}(?P<key>[\w.-]++(?: [^\W\d][\w'-]*+){0,3})")
 _TYPE_BACKWARDS = re.compile(r" ?(?:enoN \| )?(?:rts|gnirts|gnirtS|tni|rebmun|\]rts\[\w+|rtSterceS) ?:")
@@ -33,16 +35,20 @@ _BARE = re.compile(
     rf"[{UNSPACED}]{{1,60}}+(?:\d{{1,5}}+[{UNSPACED}]++)*+"
     rf"|(?:(?![,;&][\"']?[\w.-]{{1,40}}[\"']?[=:]|</|[\"'`](?:s\b|[\s,;:.)}}\]>/]|\Z))[^\s。、{UNSPACED}]){{1,2000}}+"
 )
-_NEXT_LINE = re.compile(r"(?:[|>]-?|\*\*)?\r?\n\s{0,40}(?=\S++[ \t\r]*+(?:\n|\Z))(?!\S*:\s|-)")
+_NEXT_LINE = re.compile(r"(?:\*\*)?\r?\n\s{0,40}(?=\S++[ \t\r]*+(?:\n|\Z))(?!\S*:\s|-)")
+_BLOCK = re.compile(r"[|>][+-]?\r?\n[ \t]++(?P<value>[^\r\n]++)")
 _LIST_ITEM = re.compile(r"\[\s*+|\r?\n[ \t]*+- ")
 _MORE_ITEMS = re.compile(r",\s*+(?=[\"'\d])|\r?\n[ \t]*+- (?![\w-]++:\s)")
 _ELEMENT = re.compile(r"<(?P<key>[\w:.-]++)(?:\s[^<>]{0,200}+)?>\s*+(?:<!\[CDATA\[)?(?P<value>[^<>]+?)(?:\]\]>)?\s*+</")
+_VALUE_FIRST = re.compile(r"\bvalue=\"(?P<value>[^\"\n]{1,200}+)\"\s++(?:name|key|type)=\"(?P<key>[\w.-]++)", re.I)
 _BEFORE_VALUE = [
     re.compile(pattern, re.IGNORECASE | re.MULTILINE)
     for pattern in (
-        r"\b(?:name|key)[\"']?\s?[:=]\s?[\"']?(?P<key>[\w.-]++)[\"']?,?\s++[\"']?value[\"']?\s?[:=]\s?",
+        r"(?:name|key|label|field)[\"']?\s?[:=]\s?[\"']?(?P<key>[\w.-]++)[\"']?,?\s*+[\"']?\w{0,12}value[\"']?\s?[:=]\s?",
+        r"^[ \t*#]*+(?P<key>(?:[a-z]++ ){0,2}(?:password|passphrase|pin|user ?name"
+        r"|key))\**+[ \t]*+\r?\n\s{0,8}(?=\S++\r?$)",
         r"<(?:name|key)>(?P<key>[\w.-]++)</\w++>\s*+<(?:value|string)>",
-        r"\b(?:name|key)=\"(?P<key>[\w.-]++)\">",
+        r"\b(?:name|key)=\"(?P<key>[\w.-]++)\"[^<>]{0,100}+>(?:\s*+<value>)?",
         r"(?:env|get|set|put|define|default|header|property|fetch)\w{0,20}\(\s*+[\"'](?P<key>[\w.-]++)[\"'],\s*+"
         r"(?:default ?= ?)?(?=[\"'\d])",
         r"(?<![\w.])(?P<key>[\w.]++)(?:\([\"'](?P<argument>\w++)[\"']\)|\[[\"'](?P<index>\w++)[\"']\])? (?:or|\|\|"
@@ -73,7 +79,7 @@ def find_fields(text: str) -> Iterator[Field]:
         typed = _TYPE_BACKWARDS.match(before)
         if key := _KEY_BACKWARDS.match(before, typed.end() if typed else 0):
             yield from _values(text, key["key"][::-1], separator.end())
-    for element in _ELEMENT.finditer(text):
+    for element in *_ELEMENT.finditer(text), *_VALUE_FIRST.finditer(text):
         yield Field(element["key"], *element.span("value"), "literal")
     for pattern in _BEFORE_VALUE:
         for found in pattern.finditer(text):
@@ -95,6 +101,9 @@ def value_at(text: str, at: int, key: str = "") -> Field | None:
 
 
 def _values(text: str, key: str, at: int) -> Iterator[Field]:
+    if block := _BLOCK.match(text, at):
+        yield Field(key, *block.span("value"), "literal")
+        return
     is_list = _LIST_ITEM.match(text, at)
     skipped = is_list or _NEXT_LINE.match(text, at) or re.compile(r"\*\* ").match(text, at)
     at = skipped.end() if skipped else at

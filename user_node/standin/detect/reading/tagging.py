@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from user_node.messages.spans import Edited, Span, gaps
+from user_node.pacing import paced
 from user_node.standin.detect.ner import BREAK, CASED, UNCASED, Tag, Tagger, cased_vocabulary
 from user_node.standin.detect.reading.lexicon import is_term, is_word
 from user_node.standin.detect.reading.words import Word
@@ -34,7 +35,7 @@ def tag_words(text: str, unclaimed: str, words: list[Word], tagger: Tagger, in_p
     capitals = {word.line for word in words if word.text.istitle() and not word.opens_sentence and word.text != "I"}
     doubted: dict[str, list[int]] = {CASED: [], UNCASED: []}
     alike = defaultdict[tuple[str, ...], list[Word]](list)
-    for index, word in enumerate(words):
+    for index, word in enumerate(paced(words)):
         is_unit = len(word.text) < 4 and text[word.start - 1 : word.start].isdecimal()
         is_open = readable[index] and unclaimed[word.start] != " " and not is_unit
         if is_open and _may_be_name(text, words, index, word.line in capitals, in_program):
@@ -58,10 +59,14 @@ def _may_be_name(
     text: str, words: list[Word], index: int, line_has_capitals: bool, in_program: Callable[[int], bool]
 ) -> bool:
     word = words[index]
+    if word.language == "ru" and not word.text.isascii():
+        return False  # The models know no Russian.
     if word.is_number or word.folded in STOP_WORDS or word.in_code:
         return word.text == "US" or (word.text.istitle() and is_given_name(word.text))
     if word.has_capital:
         if word.is_everyday and not is_name(word.text):
+            if word.language != "en" and (word.opens_sentence or word.language == "de"):
+                return zipf(word.text, word.language) < 4.5
             return not word.opens_sentence and not (word.text.isupper() and len(word.text) > 2)
         return word.text.istitle() or not in_program(word.start)
     if not word.is_everyday:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
 
-from user_node.pacing import cached_property
+from user_node.pacing import cached_property, paced
 from user_node.standin.detect.reading.lexicon import is_everyday
 from user_node.standin.text.spelling import HAN, LETTERS, fold
 from user_node.standin.text.wordlists import FOREIGN_TITLES, TITLES
@@ -45,7 +45,7 @@ class Word:
 def find_words(text: str, code: bytearray, language_at: Callable[[int], str]) -> list[Word]:
     """Gives the words outside Chinese script."""
     text, words, line = re.sub(f"[{HAN}]", " ", text), list[Word](), 0
-    for token in _TOKEN.finditer(text):
+    for token in paced(list(_TOKEN.finditer(text))):
         (start, end), previous, language = token.span(), words[-1] if words else None, language_at(token.start())
         gap = text[previous.end if previous else 0 : start]
         if previous and gap in ("'", "’"):

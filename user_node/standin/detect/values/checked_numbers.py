@@ -16,9 +16,12 @@ _AFTER_CARD = re.compile(
     r"(?:[ ,|;:]{1,3}(?P<code>\d{3,4})\b)?|[ ,|;]{1,3}(?P<alone>\d{3})\b(?:[ ,|;]{1,3}(?P<later>\d\d/\d\d(?:\d\d)?))?"
 )
 _SPOKEN_RUN = re.compile(r"[^\W_]+")
+_PAUSE = re.compile(r"[ ,-]{1,3}|\.\.\. ?|… ?")
 _CHINESE_DIGITS = re.compile(f"[{CHINESE_DIGITS}]{{7,}}")
 _SHORT_CUE = re.compile(
-    r"\b(?:pin|cvv|cvc|code|passcode|ending(?: in)?|last four|zip|extension)\b\D{0,20}\Z", re.IGNORECASE
+    r"\b(?:pin|cvv|cvc|code|passcode|ending(?: in)?|last four|zip|extension|birth|born|(?:account|policy|member|order"
+    r"|reference|my) number)\b\D{0,45}\Z",
+    re.IGNORECASE,
 )
 
 
@@ -51,13 +54,15 @@ class SpokenNumbers(Recognizer):
         for word in _SPOKEN_RUN.finditer(text + "\n\nend"):
             language = document.language_at(word.start())
             digits = digits_of(word[0].lower(), language if language in LANGUAGES else "en")
-            if run and (digits is None or not re.fullmatch(r"[ ,-]{1,3}", text[run[-1][0].end() : word.start()])):
-                start, spoken = run[0][0].start(), "".join(each for _, each in run)
-                is_long = len(spoken) >= (3 if document.follows(_SHORT_CUE, start) else 7) and len(run) >= 3
-                if is_long and spoken not in "012345678910" and spoken not in "109876543210" and len(set(spoken)) > 1:
-                    yield Found(start, run[-1][0].end(), Kind.CODE)
+            if run and (digits is None or not _PAUSE.fullmatch(text, run[-1][0].end(), word.start())):
+                said = [(each, value) for each, value in run if value]
+                start, spoken = said[0][0].start(), "".join(value for _, value in said)
+                is_long = len(spoken) >= (3 if document.follows(_SHORT_CUE, start) else 7)
+                is_spoken = sum(each[0].isalpha() for each, _ in said) >= 3 and len(set(spoken)) > 1
+                if is_long and is_spoken and spoken not in "012345678910" and spoken not in "109876543210":
+                    yield Found(start, said[-1][0].end(), Kind.CODE)
                 run = []
-            if digits is not None:
+            if digits or (run and digits is not None):
                 run.append((word, digits))
 
 

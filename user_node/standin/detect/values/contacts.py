@@ -11,6 +11,7 @@ from user_node.standin.detect.values.fields import is_user_name
 from user_node.standin.text.frequencies import zipf
 from user_node.standin.text.people import is_common_name
 from user_node.standin.text.quantities import is_quantity
+from user_node.standin.text.spelling import HAN
 
 _EMAIL = re.compile(
     r"(?<![\w.%+-])\w[\w.%+'\u0300-\u036f-]{0,200}+(?:@| ?[\[({]at[\])}] ?)"
@@ -43,8 +44,9 @@ _COORDINATES = re.compile(r"(?<![\d.])\d{1,2}\.\d{4,8}°? ?[NS]?, ?-?\d{1,3}\.\d
 _USER = re.compile(
     r"(?:(?<=[^\n\t *] )@(?=[a-z])|/(?:home|Users)/|:\\{1,2}Users\\{1,2}|\bssh (?=[\w.-]{2,40}@)"
     r"|\b(?:username|login) (?=[a-z\d._]{6})|(?<![a-z])(?:user ?name|login|handle|user)(?: is | [\"'])"
-    r"|\bmy (?:discord|psn|gamertag|insta(?:gram)?|ig|telegram|snap(?:chat)?|twitter|skype|steam|tiktok|venmo) is )"
-    r"(?P<name>\w[\w.-]{0,40}\w)(?![\w(\[@/]\()",
+    r"|\bmy (?:discord|psn|gamertag|insta(?:gram)?|ig|telegram|snap(?:chat)?|twitter|skype|steam|tiktok|venmo) is "
+    r"|(?:微信|QQ)号?[是为:]? ?)"
+    rf"(?P<name>[^\W{HAN}](?:[^\W{HAN}]|[.-]){{0,40}}[^\W{HAN}])(?![\w(\[@/]\()",
     re.IGNORECASE,
 )
 _PHONE = re.compile(
@@ -93,7 +95,7 @@ class NetworkAddresses(Recognizer):
 
 class UserNames(Recognizer):
     def find(self, document: Document) -> Iterator[Found]:
-        for user in _USER.finditer(document.spaced):
+        for user in _USER.finditer(document.text):
             name = user["name"]
             is_unusual = zipf(name) < 3 or is_common_name(name)
             if is_unusual and is_user_name(name) and not document.code[user.start("name")]:

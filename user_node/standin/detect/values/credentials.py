@@ -5,9 +5,16 @@ from collections.abc import Iterator
 from functools import cache
 
 from user_node.standin.detect.reading.labels import PASSWORD
-from user_node.standin.detect.reading.lexicon import is_everyday, is_identifier, is_placeholder, names_a_secret
+from user_node.standin.detect.reading.lexicon import (
+    is_everyday,
+    is_identifier,
+    is_placeholder,
+    is_technical,
+    is_term,
+    names_a_secret,
+)
 from user_node.standin.detect.reading.structure import Field, value_at
-from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer
+from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer, Stage
 from user_node.standin.text.checksums import recovery_words
 from user_node.standin.text.frequencies import zipf
 from user_node.standin.text.spelling import HAN, fold
@@ -29,31 +36,51 @@ _DESCRIPTIONS = word_set(
     mandatory falsch abgelaufen ungültig sicher expiré invalide incorrecta incorreta inválida segura
     errata scaduta onjuist verlopen"""
 )
-# Each of these programs takes a password after a flag of one letter, which means something else to other programs.
+# Each of these programs takes a password in a way that means something else to other programs.
 _PASSWORD_FLAGS = {
-    r"sshpass|(?:docker|podman|az|oc|cf|helm registry) login|mongo\w*|twine|useradd": "-p ?",
+    r"sshpass|login|mongo\w*|twine|useradd": "-p ?",
     r"mysql\w*|mariadb\w*|7za?|(?:un)?rar": "-p",
     r"redis-cli|valkey-cli": "-a ",
     r"sqlcmd|bcp|(?:un)?zip|mosquitto_[ps]ub|ipmitool": "-P ?",
     r"ldap\w+|security": "-w ",
+    r"snmp\w++": "-[cAX] ",
     r"openssl": "(?:-k |-pass(?:in|out)? pass:)",
     r"ssh-keygen": "-[NP] ",
-    r"curl|http|wget|smbclient": r"(?:-[uUa]|--user|--auth)[ =][\"']?[^\s:%]{0,100}+[:%]",
+    r"curl|http|wget|smbclient|lftp": r"(?:-[uUa]|--user|--auth|--proxy-user)[ =]?[\"']?[^\s:%,]{0,100}+[:%,]",
+    r"sqlplus|expdp|impdp|rman": r"\w++/",
 }
 _COMMANDS = [
     re.compile(rf"\b(?:{name})(?= )(?:[^\n|;]|\\\n){{0,300}}? {flag}") for name, flag in _PASSWORD_FLAGS.items()
 ]
 _BY_POSITION = re.compile(
-    r"(?<![^\s\"'])[\w.*-]++:(?:\d{4,5}|\*):[\w*-]++:[\w.-]++:"  # .pgpass
-    r"|\b(?:login|auth|authenticate|\w*Auth|\w*Credentials?)(?:\(| ?= ?\()\s*+(?:\"[^\"\n]*+\"|'[^'\n]*+'"
-    r"|\w++), ?(?=[\"'])"
-    r"|\b(?:connect|getConnection|mysqli(?:_connect)?|PDO)\((?:(?:\"[^\"\n]*+\"|'[^'\n]*+'|[\w$]++), ?){2}(?=[\"'])"
-    r"|\becho [\"']?\w++:(?=\S++ \| (?:sudo )?chpasswd)|\blogin \S++\s++password "
+    r"(?<![^\s\"'])[\w.*-]++:(?:\d{2,5}|\*):(?:[\w*-]++:)?[\w.-]++:(?=\S*[A-Za-z])(?![\da-f:]++\b)"  # .pgpass, a proxy
+    r"|(?i:\b(?:\w{0,20}(?:login|log_in|sign_?in|auth|credentials?)|authenticate|wifi\.begin|softap))(?:\(| ?= ?\()\s*+"
+    r"(?:\"[^\"\n]*+\"|'[^'\n]*+'|[\w.]++), ?(?=[\"'])"
+    r"|\b(?:connect|getConnection|mysqli(?:_connect)?|PDO|FTP\w*)\((?:(?:\"[^\"\n]*+\"|'[^'\n]*+'"
+    r"|[\w$]++), ?){2}(?=[\"'])"
+    r"|\becho (?:-n )?(?:[\"']?\w++:)?(?=\S++ ?\| ?(?:sudo -S|(?:sudo )?(?:ch)?passwd|[^\n|]{0,100}--password-stdin))"
+    r"|(?<!\S)(?:-[uU]|--user(?:name)?|/u(?:ser)?:)[ =]?\S++ (?:-[pPW] |/p:)(?!\d{2,5}\b|\S*/)"  # after a user's flag
+    r"|\b(?:htpasswd -\w*b\w* \S++|add_user|change_password|net user) \S++ |/user:\S++ (?!/)"
+)
+# A connection string need not have a scheme, as in Go's and Oracle's.
+_BEFORE_HOST = re.compile(r"(?<![\w.-])\w++[:/](?P<value>[^\s@/:]++)@(?=(?:tcp|unix)\(|//|[\w.-]++:\d)")
+_CUE = re.compile(
+    rf"(?i:{PASSWORD}|secret|credential|(?<![a-z])(?:pwd?|pass|psk|creds)(?![a-z])|api[ _-]?key|(?:connect|login)\()"
+)
+_LITERAL = re.compile(r"(?<![\w\[])([\"'`])(?P<value>[^\s\"'`]{4,64})\1(?![\w\]:])")
+_NAMES_SOMETHING_ELSE = re.compile(
+    r"(?i)(?:type|id|name|class|for|user|login|host|method|algorithm|scheme|encoding|mode|env|key|db|database|role)s?"
+    r"[\"']? ?[:=] ?\Z"
+)
+_IS_DEFAULT = re.compile(r"(?i)(?:default\w*|fallback|value|\bor|orElse|\|\||\?[?:])[\"']?[ :=(]{1,3}\Z")
+_NEXT_WORDS = re.compile(
+    r"\w*+(?:[ :*`]{1,4}(?:\d\d? )?|[ :*`]{0,4}\r?\n\s{0,8})(?P<value>[A-Za-z]{6,40})(?![\w(./-]\w)"
 )
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----\s*+"
     r"((?:[\w+/=\\:,]|-(?!--)|[ \t\r]*+\n\s*+| (?=[\w+/]{20}|[A-Z\d]))++)"
 )
+_NEARBY = 100  # characters
 _SHORTEST_PHRASE = 12  # BIP 39 has none of fewer words.
 
 
@@ -101,6 +128,35 @@ class PasswordsByPosition(Recognizer):
                 value = document.at(field) if field else ""
                 if field and len(value) > 2 and not (value[0] == "-" or is_placeholder(value) or names_a_secret(value)):
                     yield Found(field.start, field.end, Kind.CODE)
+        for password in _BEFORE_HOST.finditer(document.text):
+            if not is_placeholder(password["value"]) and not names_a_secret(password["value"]):
+                yield Found(*password.span("value"), Kind.CODE)
+
+
+class PasswordsNearby(Recognizer):
+    """Finds a string that nothing else explains beside a word such as "password", whatever the syntax between them."""
+
+    stage = Stage.OPAQUE
+
+    def find(self, document: Document) -> Iterator[Found]:
+        text, searched = document.text, 0
+        for cue in _CUE.finditer(text):
+            word = _NEXT_WORDS.match(text, cue.end())
+            if word and zipf(word["value"], document.language_at(cue.start())) < 2.3 and _is_odd(word["value"]):
+                yield from [Found(*word.span("value"), Kind.CODE)] * (not document.code[word.start("value")])
+            line = text[cue.start() : cue.end() + _NEARBY].partition("\n")[0]
+            for literal in _LITERAL.finditer(text, max(searched, cue.end()), cue.start() + len(line)):
+                value, searched = literal["value"], literal.end()
+                is_default = document.follows(_IS_DEFAULT, literal.start())
+                is_other = document.follows(_NAMES_SOMETHING_ELSE, literal.start())
+                if _is_odd(value) and zipf(value) < (4.5 if is_default else 3.3) and not is_other:
+                    yield Found(*literal.span("value"), Kind.CODE)
+
+
+def _is_odd(value: str) -> bool:
+    """Whether it is neither a term nor built as a variable's name is."""
+    is_one_word = re.fullmatch(r"[A-Za-z][a-z]+\d*[!?]?", value) and not _CUE.search(value)
+    return bool(is_one_word) and not (is_term(value) or is_placeholder(value) or is_technical(value))
 
 
 class PrivateKeys(Recognizer):

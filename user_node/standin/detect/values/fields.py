@@ -24,10 +24,11 @@ _CAPITALISED = re.compile(rf"{WORD}(?: (?=[A-ZÀ-Þ]|(?:{'|'.join(NAME_PARTICLES
 _GROUPED = re.compile(r"\+?\(?[A-Za-z]{0,6}[ -]?\d[A-Za-z\d]*+(?:\)?[ ./-]?\(?(?:\d[A-Z\d]*+|[A-Z]{1,4}\d++)){0,9}")
 _DIGITS = {
     Label.PIN: re.compile(r"\d{3,8}"),
-    Label.EXPIRY: re.compile(r"\d\d?/(?:20)?\d\d"),
+    Label.EXPIRY: re.compile(r"(?:0?[1-9][/-]|1[0-2][/-]|0[1-9]|1[0-2])(?:20)?[2-4]\d|20\d\d"),
     Label.COORDINATE: re.compile(r"-?\d{1,3}\.\d{3,}"),
 }
 _SERVICE_USERS = word_set("admin root ubuntu postgres guest nobody www ec dev api app db svc ci bot")
+_SOMEBODYS = re.compile(r"\b(?:age|e-?mail|salary|diagnosis|dept|department|gender|grade)$")
 _PERSONAL = {Label.NUMBER, Label.BIRTH, Label.PERSON, Label.ADDRESS, Label.POSTCODE}
 
 
@@ -50,9 +51,9 @@ class PersonalFields(Recognizer):
         labelled = [(label_of(field.key), field) for field in document.fields]
         found = [(label, each) for label, field in labelled if (each := _personal(document, field, label, False))]
         # `name` and `city` are as often a product's or a forecast's, unless the record is somebody's.
-        if any(label in _PERSONAL for label, _ in found) or any(
-            re.search(r"(?i)\b(?:age|e-?mail|salary|diagnosis)$", field.key) for _, field in labelled
-        ):
+        keys = {field.key.lower() for _, field in labelled}
+        has_both_names = {"first", "last"} <= keys or {"given", "family"} <= keys
+        if has_both_names or any(label in _PERSONAL for label, _ in found) or any(map(_SOMEBODYS.search, keys)):
             found = [(label, each) for label, field in labelled if (each := _personal(document, field, label, True))]
         yield from (each for _, each in found)
 
@@ -96,7 +97,7 @@ def _secret_end(document: Document, field: Field, label: Label) -> int | None:
         nearby = text[max(0, field.start - 2000) : field.end + 2000]
         if not value.isalpha() or not value.islower() or zipf(value) > 4.3 or is_term(value) or nearby.count(value) > 1:
             return None
-    more = _MORE_WORDS.match(text, field.end)
+    more = _MORE_WORDS.match(text, field.end) if value.isalpha() else None
     if more and (is_variable or STOP_WORDS.isdisjoint((value + more[0]).lower().split())) and more[0].count(" ") > 1:
         return field.end + len(more[0].rstrip("."))
     ends_line = re.match(r"[ \t\r]*(?:\n|\Z|[&<]|--| -)", text[field.end : field.end + 20])

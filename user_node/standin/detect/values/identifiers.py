@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator
 
+from stdnum import isbn
+
 from user_node.messages.spans import Edited
 from user_node.standin.detect.reading.document import blanked
 from user_node.standin.detect.reading.labels import IDENTITY, PHONE
 from user_node.standin.detect.reading.lexicon import is_identifier, is_technical
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer
 from user_node.standin.detect.values.opaque import REVISION
-from user_node.standin.text.checksums import CARD, IBAN, checksums_of
+from user_node.standin.text.checksums import CARD, IBAN
 from user_node.standin.text.dates import find_dates
 from user_node.standin.text.quantities import is_quantity
 from user_node.standin.text.spelling import IP_ADDRESS
@@ -20,18 +22,24 @@ _LABELLED = re.compile(
     r"|order|invoice|booking|reservation|confirmation|tracking|ticket|case|ref(?:erence)?|serial|hospital"
     r"|insurance|badge|(?:\w{0,20}_|[a-z]{3,12}(?-i:(?=I)))?id|zip|post(?:al)? ?code"
     r"|cell(?=:)|ext|extension|my number|ending(?: in| with)?|ends (?:in|with)|last (?:four|4))"
-    r"(?:[\s_:=#\"'.?(]{0,5}(?:number|num|no|nr|id|code|ref|reference|digits|is|was|are|it['’]s|ist|lautet|est|es|[éè])\b){0,4}"
+    r"(?:[\s_:=#\"'.?(]{0,5}(?:number|num|no|nr|id|code|ref|reference|digits|is|was|are|it['’]s|ist|lautet|est|es"
+    r"|[éè])\b){0,4}"
     r"[\s:=#\"'.?(]{0,6}[是为]?:?(?<![a-z\d])(?P<value>(?:[a-z]{1,5}[/-]?|(?-i:[A-Z]{2} ))?\d[a-z\d]*+"
     r"(?:[/.-][a-z\d]++| \d{2,}+\b(?![.,]\d)){0,8}(?-i: (?:[A-H]|[A-Z]{2})(?![\w']|\s\w))?)",
     re.IGNORECASE,
 )
 _PIN = re.compile(
-    r"(?<![a-z\d_])(?:pin|cv[vc]2?|otp|passcode|geheimzahl|pincode|验证码|(?:security|verification|digit|door|gate"
+    r"(?<![a-z\d_])(?:pin|cv[vc]2?|cid|csc|on the back|otp|passcode|geheimzahl|pincode|验证码|(?:security|verification"
+    r"|digit|door|gate"
     r"|access|safe|alarm|entry) code)"
     r"(?![a-z\d_])\D{0,40}?(\d{3,8})(?![a-z\d])",
     re.I,
 )
-_EXPIRY = re.compile(r"\b(?:exp|expiry|expires|expiration|valid thru)(?: date)?\W{1,3}(\d\d?/(?:20)?\d\d)\b(?!/)", re.I)
+_EXPIRY = re.compile(
+    r"\b(?:exp|expiry|expires|expiration|(?:valid|good) (?:thru|through|until"
+    r"|to))(?: date)?\W{1,3}(\d\d?[/-](?:20)?\d\d)\b(?![/-])",
+    re.I,
+)
 _NUMBER_PLATE = re.compile(r"\b[A-Z]{2}\d\d [A-Z]{3}\b")
 _IBAN = re.compile(r"\b[a-z]{2}\d\d(?:[a-z\d]{11,30}|(?: [a-z\d]{4})(?: (?=[a-z]{0,3}\d)[a-z\d]{1,4}){2,7})\b", re.I)
 _IBAN_IN_CAPITALS = re.compile(r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4}){3,7}(?: (?=[A-Z]{0,2}\d)[A-Z\d]{1,3})?\b")
@@ -44,6 +52,8 @@ _SUM_BEFORE = re.compile(
 )
 _SUM_AFTER = re.compile(r" ?[+*/×÷^=] ?[\d(?]| - \d| (?:times|plus|minus|divided|multiplied|squared|(?:a )?prime)\b")
 _CALL_BEFORE = re.compile(r"\b(?:call|ring|text|reach|dial|phone|contact|messages?|number|answering)\b\D{0,30}\Z", re.I)
+_BRAZILIAN = re.compile(r"\d{2,3}\.\d{3}\.\d{3}-\d\d?")
+_DATE_STAMP = re.compile(r"(?<!\d)20\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:[0-2]\d{5})?(?!\d)")
 _UNIX_TIME = re.compile(r"1[3-9]\d{8}(?:\d{3})?")
 _TIME_BEFORE = re.compile(
     r"(?:(?<![a-z])(?:i?at|ts|exp|nbf|since|until)|time|stamp|date|created|updated|expires)\W{1,4}\Z", re.I
@@ -96,7 +106,7 @@ class LongNumbers(Recognizer):
 
 
 def _is_public_code(document: Document, code: re.Match[str]) -> bool:
-    is_short = not re.search(r"\d{5}", code[0].replace("25519", ""))  # That number names a curve for keys.
+    is_short = not re.search(r"\d{5}", _DATE_STAMP.sub("", code[0]).replace("25519", ""))  # That names a curve.
     is_part_of_name = is_short and code[0].islower() and is_identifier(code[0])
     is_unit = re.fullmatch(r"\d{5,}[A-Z]", code[0])
     return (is_technical(code[0]) and not is_unit) or is_part_of_name or document.follows(REVISION, code.start())
@@ -113,8 +123,12 @@ def _names_something(number: re.Match[str], in_code: bool) -> bool:
     digits = "".join(groups)
     if len(digits) < 7 or is_quantity(text, start, end):
         return False
-    if len(groups) > 3 and "." in number[0] and "-" in number[0] and checksums_of(number[0]):
+    if _DATE_STAMP.match(number[0]) and (text[start - 1 : start] in ("-", "_") or text.startswith("_", end)):
+        return False  # It is part of a host's or a file's name.
+    if _BRAZILIAN.fullmatch(number[0]):
         return True
+    if isbn.is_valid(number[0]) and (len(digits) == 13 or "isbn" in text[max(0, start - 12) : start].lower()):
+        return False
     if _SUM_BEFORE.search(text, max(0, start - 20), start) or _SUM_AFTER.match(text, end):
         return False
     if "." in number[0] and (len(groups) < 4 or min(map(len, groups[1:])) < 2 or re.search("[ -]", number[0])):

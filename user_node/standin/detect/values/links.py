@@ -13,7 +13,8 @@ _LINK = re.compile(
     r"(?<![\w.@-])(?:(?P<scheme>[a-z][a-z\d+]{1,20})://"
     r"(?:(?P<user>[^\s:/@]{0,100}+)(?::(?!\d{2,5}(?:/|\s|$))(?P<password>[^\s\"']{1,200}))?@)?(?P<host>[\w.-]++)"
     r"|(?P<bare>www\.[\w.-]++|(?:[a-z\d-]++\.){1,6}"
-    r"(?-i:com|COM|org|net|edu|gov|io|co\.uk|org\.uk|com\.br|de|fr|nl|se|es|it|pt|cn|ca|au|ch|eu|biz|internal|corp|example)"
+    r"(?-i:com|COM|org|net|edu|gov|io|co\.uk|org\.uk|com\.br|de|fr|nl|se|es|it|pt|cn|ca|au|ch|eu|biz|internal|corp"
+    r"|example)"
     r"(?![\w(]|\.\w)))(?::\d+)?(?P<path>(?:[/?#][^\s\"'<>`)\]]*+)?)",
     re.IGNORECASE,
 )

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from user_node.messages.spans import Span, gaps, overlapping
+from user_node.standin.core.found import merged
 from user_node.standin.detect.reading.document import blanked
 from user_node.standin.detect.reading.lexicon import is_identifier, is_placeholder, is_technical, is_word
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer, Stage
@@ -18,9 +20,15 @@ _BLOCK = re.compile(
     r"|(?<![\w+/])[A-Za-z\d+/]{400,}+=*+"
 )
 _HASHES = re.compile(r"[\da-f]{64}\s")
+_SEPARATED, _PIECE = re.compile(r"[\w.=+/-]{20,}"), re.compile(r"[A-Za-z\d]{4,}")
+_UNLIKELY_LETTERS = re.compile(r"[b-df-hj-np-tv-z]{5}|[jqvxz][b-df-hj-np-tv-xz]", re.IGNORECASE)
 _SYMBOL = re.compile(r"[!#$%&*?@^~+\"]")
 _OPERAND = re.compile(r"\d*(?:\.\d+)?(?:[A-Za-z]{1,2}\d?)?")
-REVISION = re.compile(r"(?:\bindex (?:\w+\.\.)?|/(?:blob|tree|commit)/|\bcommit |\brevision |\bHEAD is now at )\Z")
+REVISION = re.compile(
+    r"(?:\bindex (?:\w+\.\.)?|/(?:blob|tree|commit)/|\b[Cc]ommit:? |\brevision |\bHEAD is now at |@sha256:"
+    r"|\bgit (?:revert|checkout|show|diff|reset|rebase|cherry-pick|log|merge|bisect \w+)(?: --?[\w-]+)* (?:\w+(?: "
+    r"|\.\.))?)\Z"
+)
 _LONGEST_READ = 512
 
 
@@ -52,6 +60,26 @@ class OpaqueStrings(Recognizer):
             start = token.start() + token[0].index(value)
             if is_opaque(value) and not (document.code[start] or document.follows(REVISION, start)):
                 yield Found(start, start + len(value), Kind.CODE)
+
+
+class RestOfKeys(Recognizer):
+    """A key may have separators in it, and then its shorter pieces do not look random by themselves."""
+
+    stage = Stage.OPAQUE
+
+    def find(self, document: Document) -> Iterator[Found]:
+        keys = [Span(key.start, key.end) for key in merged(document.found) if key.kind == Kind.CODE]
+        for run in _SEPARATED.finditer(document.spaced):
+            inside = overlapping(keys, *run.span())
+            for gap in gaps(Span(*run.span()), inside) if any(key.end - key.start >= 8 for key in inside) else ():
+                for piece in _PIECE.finditer(document.text, *gap):
+                    if not piece[0].isdecimal() and not is_technical(piece[0]) and _worded_share(piece[0]) < 0.5:
+                        yield Found(*piece.span(), Kind.CODE)
+
+
+def _worded_share(run: str) -> float:
+    parts = (atom.folded for atom in atoms(run, humps=True))
+    return sum(len(part) for part in parts if len(part) > 2 and part.isalpha() and is_word(part)) / len(run)
 
 
 def _is_worded(part: str) -> bool:
@@ -86,12 +114,13 @@ def is_opaque(token: str) -> bool:
 
 def looks_random(value: str) -> bool:
     """Names in code are made of words, and a key is not."""
-    for run in re.findall(r"[A-Za-z\d+]{16,}", value.replace("/", "")):
-        found = [atom.folded for atom in atoms(run[:_LONGEST_READ], humps=True)]
-        worded = sum(len(part) for part in found if len(part) > 2 and part.isalpha() and is_word(part))
-        is_alphabet = re.search("(?i)abcdef|012345|0x0000", run) and len(found) < 8
-        is_flat = len(found) < 5 and re.fullmatch(r"[A-Z\d]{20,}|[a-z\d]{24,}", run) and not is_word(run.lower())
-        is_mixed = (len(found) >= 5 or (is_flat and not run.isdecimal())) and not is_alphabet
-        if is_mixed and worded < 0.5 * len(run[:_LONGEST_READ]) and not is_identifier(run):
+    for whole in re.findall(r"[A-Za-z\d+]{12,}", value.replace("/", "")):
+        run = whole[:_LONGEST_READ]
+        parts = len(list(atoms(run, humps=True)))
+        if run.isalpha() and parts == 1 and len(run) >= 20 and len(_UNLIKELY_LETTERS.findall(run)) >= 3:
+            return True
+        is_alphabet = re.search("(?i)abcdef|012345|0x0000", run) and parts < 8
+        is_flat = re.fullmatch(r"[A-Z\d]{20,}|[a-z\d]{24,}", run) and not is_word(run.lower()) and not run.isdecimal()
+        if (parts >= 5 or is_flat) and not is_alphabet and _worded_share(run) < 0.5 and not is_identifier(run):
             return True
     return False
