@@ -40,7 +40,7 @@ _GENERIC = {
     "GPE": word_set("the of and"),
 }
 _STAND_IN_WORDS = word_set("example")  # every stand-in e-mail address and link has it
-_MOST_SENTENCES = 120  # WikiNEuRal has thousands in each language.
+_MOST_SENTENCES = 80  # WikiNEuRal has thousands in each language.
 _PART = re.compile(r"[^\W_]+")
 
 Send = Callable[[str], Outgoing | None]
@@ -79,7 +79,7 @@ def measure(data: Path | None, progress: Progress, tagger: Tagger = run_model) -
         }
     figures["cases"] = {
         name: _cases(tracked(read_rows(EXAMPLES / f"{name}.jsonl"), name, progress), default)
-        for name in ("reported", "variants", "prompts", "languages", "mixed")
+        for name in ("reported", "variants", "prompts", "languages", "mixed", "syntax", "messages", "formats", "latest")
     }
     figures["examples"] = {
         name: _both_directions(tracked(read_rows(EXAMPLES / f"{name}.jsonl"), name, progress), default)

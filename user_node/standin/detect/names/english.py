@@ -77,7 +77,7 @@ _CLOSING = re.compile(
 )
 _LABELS = {"PER": Kind.PERSON, "LOC": Kind.PLACE, "ORG": Kind.ORGANISATION}
 _COMPOUND = re.compile(r"(?<![^\W_])(?:[^\W\d_][^\W_]*+(?:[_.-][^\W_]++)++|(?=\w{0,40}[a-z][A-Z])[A-Za-z]++\w*+)")
-_DOCUMENT = re.compile(r"\.(?:pdf|docx?|xlsx?|pptx?|odt|jpe?g|heic|eml|vcf)$", re.IGNORECASE)
+_DOCUMENT = re.compile(r"\.(?:pdf|docx?|xlsx?|pptx?|odt|jpe?g|heic|eml|vcf|zip)$", re.IGNORECASE)
 _HUMPED = re.compile(r"[a-z]+(?:[A-Z]+[a-z]*)+")
 _JOINS = re.compile(r" {1,2}|-|\u00a0")
 
@@ -119,7 +119,8 @@ class NamesInIdentifiers(Recognizer):
             if _DOCUMENT.search(token[0]):
                 sure = [len(p.folded) > 3 and p.folded.isalpha() and _is_only_a_name(p.folded) for p in parts[:-1]]
                 for at, part in enumerate(parts[:-1]):
-                    is_given = is_given_name(part.folded) and part.folded not in _CALENDAR
+                    is_given = is_given_name(part.folded) or (len(part.folded) > 3 and not is_everyday(part.folded))
+                    is_given = is_given and part.folded.isalpha() and part.folded not in _CALENDAR
                     if sure[at] or (is_given and any(sure[max(0, at - 1) : at + 2])):
                         yield Found(part.start, part.end, Kind.PERSON)
 
@@ -151,7 +152,7 @@ def _is_out_of_reach(word: Word) -> bool:
 
 def _entity(words: list[Word], kinds: list[Kind | None]) -> Iterator[Found]:
     named = [index for index, word in enumerate(words) if not _is_filler(word)]
-    if len(named) > 1 and kinds[-1] == Kind.PERSON and _opens_as_a_verb(words[named[0]]):
+    while len(named) > 1 and kinds[-1] == Kind.PERSON and _precedes_a_name(words[named[0]]):
         del named[0]
     is_dotted = len(words) > 1 and words[1].start - words[0].start == 2  # as in U.N.
     if not named or (all(len(word.text) == 1 and word.text.isascii() for word in words) and not is_dotted):
@@ -164,8 +165,10 @@ def _entity(words: list[Word], kinds: list[Kind | None]) -> Iterator[Found]:
     yield Found(words[named[0]].start, words[named[-1]].end, kind)
 
 
-def _opens_as_a_verb(word: Word) -> bool:
-    return word.opens_sentence and len(word.text) > 2 and zipf(word.text) > 5 and not is_name(word.text)
+def _precedes_a_name(word: Word) -> bool:
+    """Whether it is a rank or an occupation, or a verb that opens a sentence."""
+    is_unlikely = word.chance < 0.1 or (word.opens_sentence and zipf(word.text) > 5)
+    return is_unlikely and word.is_everyday and len(word.text) > 2 and not is_name(word.text)
 
 
 def _is_filler(word: Word) -> bool:
@@ -280,7 +283,7 @@ def _looks_like_name(word: Word, is_cased: bool, *, strict: bool) -> bool:
     if strict:
         return rarity < 2 or word.chance > 0.02 or listed(word.text, "known_organisations") or is_known_place(word.text)
     if not word.text.isascii():
-        return rarity < 2.5
+        return rarity < (3.3 if word.has_capital else 2.5)
     if is_cased and word.label == "MISC" and (word.opens_sentence or not word.has_capital):
         return rarity == 0 and word.has_capital  # The models give this label to most terms of science.
     if word.text.istitle():
@@ -315,7 +318,8 @@ def _as_part_of(kind: Kind | None, document: Document, index: int, neighbour: in
         return None
     if word.folded in NAME_PARTICLES or (word.has_capital and not word.opens_sentence and word.chance > 0.02):
         return kind
-    if word.has_capital and other.has_capital and (not word.opens_sentence or word.chance > 0.02):
+    is_firm = kind == Kind.ORGANISATION and zipf(word.text) < 5
+    if word.has_capital and other.has_capital and (not word.opens_sentence or word.chance > 0.02 or is_firm):
         return kind if word.text.istitle() == other.text.istitle() else None
     if word.is_everyday:
         ends_firm = kind == Kind.ORGANISATION and neighbour < index and word.folded in _TRADES

@@ -9,7 +9,7 @@ from user_node.standin.detect.reading.document import Document
 from user_node.standin.detect.reading.lexicon import is_everyday, is_term
 from user_node.standin.kinds import Found, Kind
 from user_node.standin.text.frequencies import zipf
-from user_node.standin.text.people import is_common_name
+from user_node.standin.text.people import is_common_name, is_name
 from user_node.standin.text.places import is_country, is_known_place, is_known_place_abroad
 from user_node.standin.text.spelling import folded_atoms
 from user_node.standin.text.wordlists import listed, word_set
@@ -25,6 +25,7 @@ _EPONYM = re.compile(
 _DOSE = re.compile(r" \d[\d.,/]{0,12} ?(?:mg|mcg|µg|ml|units?|iu|puffs?)\b(?: (\w+))?", re.IGNORECASE)
 _DOSE_BEFORE = re.compile(r"\d ?(?:mg|mcg|µg|ml)(?: of)? \Z", re.IGNORECASE)
 _GREETING = re.compile(r"(?:\A|\n)(?:hi|hello|hey|dear|thanks),? \Z", re.IGNORECASE)
+_PEOPLES = re.compile(r"[A-Z][a-z]{3,}(?:ians?|ish|ic|ism|ists?|ese|ites)")
 _MEASURED = re.compile(r"(?::| is| was| of)? ?[<>]?\d")
 _COMMON_NOUN = re.compile(r"\b(?:an?|no|not|any) \Z", re.IGNORECASE)
 _ACTS = re.compile(r" (?:said|says|told|called|phoned|rang|asked|emailed|texted|replied|and I)\b")
@@ -121,6 +122,8 @@ def _is_public_person(name: Found, document: Document, famous_words: set[str]) -
         return False
     if listed(value, "known_people") or famous_words.issuperset(folded_atoms(value)):
         return " " in value or not is_common_name(value) or value.lower() in famous_words
+    if _PEOPLES.fullmatch(value) and zipf(value) > 2.3 and not is_sure and not is_name(value):
+        return True
     if " " in value:
         return listed(value, "known_terms") or (_is_term_here(name, document) and not is_common_name(value.split()[0]))
     is_known = listed(value, "known_terms", "known_organisations") and not _ACTS.match(text, name.end)

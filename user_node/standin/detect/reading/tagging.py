@@ -67,6 +67,9 @@ def _may_be_name(
         if word.is_everyday and not is_name(word.text):
             if word.language != "en" and (word.opens_sentence or word.language == "de"):
                 return zipf(word.text, word.language) < 4.5
+            following = words[min(len(words) - 1, index + 1)]
+            if word.opens_sentence and following.start == word.end + 1 and following.text.istitle():
+                return following.text != "I" and zipf(word.text) < 5
             return not word.opens_sentence and not (word.text.isupper() and len(word.text) > 2)
         return word.text.istitle() or not in_program(word.start)
     if not word.is_everyday:
@@ -89,7 +92,7 @@ def _needs_second_opinion(word: Word) -> bool:
     """Whether the cased model let a word pass that looks like a name, or took a given name for something else."""
     if word.in_code or not word.text.istitle() or word.person_chance > 0.5:
         return False
-    return is_given_name(word.text) or (word.chance < 0.5 and (is_name(word.text) or not word.is_everyday))
+    return is_given_name(word.text) or (word.chance < 0.5 and (word.language == "en" or not word.is_everyday))
 
 
 def _passages(text: str, words: list[Word], readable: list[bool], indices: list[int]) -> list[Span]:

@@ -65,7 +65,8 @@ _BY_POSITION = re.compile(
 # A connection string need not have a scheme, as in Go's and Oracle's.
 _BEFORE_HOST = re.compile(r"(?<![\w.-])\w++[:/](?P<value>[^\s@/:]++)@(?=(?:tcp|unix)\(|//|[\w.-]++:\d)")
 _CUE = re.compile(
-    rf"(?i:{PASSWORD}|secret|credential|(?<![a-z])(?:pwd?|pass|psk|creds)(?![a-z])|api[ _-]?key|(?:connect|login)\()"
+    rf"(?i:{PASSWORD}|secret|credential|(?<![a-z])(?:pwd?|pass|psk|creds)(?![a-z])|api[ _-]?key|(?:connect|login"
+    r"|bind(?:_s)?)\()"
 )
 _LITERAL = re.compile(r"(?<![\w\[])([\"'`])(?P<value>[^\s\"'`]{4,64})\1(?![\w\]:])")
 _NAMES_SOMETHING_ELSE = re.compile(
@@ -173,10 +174,12 @@ class RecoveryPhrases(Recognizer):
         folded = [fold(word[0]) for word in words]
         for wordlist in _wordlists() if len(words) >= _SHORTEST_PHRASE else ():
             listed = "".join("x" if word in wordlist else " " for word in folded)
-            for run in re.finditer(f"x{{{_SHORTEST_PHRASE},}}", listed):
-                start, end = words[run.start()].start(), words[run.end() - 1].end()
+            # One word that is on no list may be a slip of the pen.
+            for run in re.finditer("(?<!x)(?=(x++(?: x++)?))", listed):
+                first, last = run.span(1)
+                start, end = words[first].start(), words[last - 1].end()
                 # Code repeats a few such words, and a phrase hardly repeats one.
-                is_varied = len(set(folded[run.start() : run.end()])) >= 0.8 * len(run[0])
+                is_varied = last - first >= _SHORTEST_PHRASE and len(set(folded[first:last])) >= 0.8 * (last - first)
                 if is_varied and not re.search(r"[(_={]", document.text[start:end]):
                     yield Found(start, end, Kind.CODE)
 

@@ -92,7 +92,7 @@ def _secret_end(document: Document, field: Field, label: Label) -> int | None:
         return field.end
     if text[field.end : field.end + 1] in (",", ";", ")") and (document.code[field.start] or "_" in value):
         return None
-    if document.code[field.start] and text[field.start - 1] == " " and not is_variable:
+    if document.code[field.start] and text.endswith(("= ", ": "), 0, field.start) and not is_variable:
         # An INI file looks like code. A variable has a plain name, or is named again nearby.
         nearby = text[max(0, field.start - 2000) : field.end + 2000]
         if not value.isalpha() or not value.islower() or zipf(value) > 4.3 or is_term(value) or nearby.count(value) > 1:

@@ -125,6 +125,8 @@ def _names_something(number: re.Match[str], in_code: bool) -> bool:
         return False
     if _DATE_STAMP.match(number[0]) and (text[start - 1 : start] in ("-", "_") or text.startswith("_", end)):
         return False  # It is part of a host's or a file's name.
+    if text.endswith(("CVE-", "cve-"), 0, start):
+        return False
     if _BRAZILIAN.fullmatch(number[0]):
         return True
     if isbn.is_valid(number[0]) and (len(digits) == 13 or "isbn" in text[max(0, start - 12) : start].lower()):
@@ -153,8 +155,12 @@ def _is_round(digits: str) -> bool:
 
 
 def _is_range(number: str, groups: list[str]) -> bool:
-    are_years = all(re.fullmatch(r"1\d{3}|20\d\d", group) for group in groups)
-    return len(groups) == 2 and "-" in number and (are_years or all(group.endswith("0") for group in groups))
+    are_years = all(re.fullmatch(r"1\d{3}|20\d\d|[5-9]\d\d", group) for group in groups)
+    return (
+        len(groups) == 2
+        and "-" in number
+        and ((are_years and int(groups[1]) - int(groups[0]) < 600) or all(group.endswith("0") for group in groups))
+    )
 
 
 def _is_list(number: str, groups: list[str]) -> bool:
