@@ -16,7 +16,7 @@ measure = Typer(help="Measure the figures in the docs that no other command give
 
 @measure.command()
 def detection(
-    data: Annotated[Path | None, Argument(help="A folder with presidio-synth.json, mt-bench.jsonl and uner/.")] = None,
+    data: Annotated[Path | None, Argument(help="A folder of the sets that docs/standin.md names.")] = None,
     home: HomePath = DEFAULT_HOME,
 ) -> None:
     """Measure what standin hides unasked, and what it leaves alone."""

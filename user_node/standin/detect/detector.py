@@ -137,6 +137,9 @@ class Detector:
         # A key shows only where a name or an address starts, so the words around it may add to it.
         by_key = [place for place in values if place.kind in WORDED]
         exact = [place for place in values if place.kind not in WORDED]
+        # Stand-ins that touched would be read as one word, and not be restored.
+        starts = {place.start for place in exact if place.kind == Kind.CODE}
+        exact = [place._replace(end=place.end + (place.kind == Kind.CODE and place.end in starts)) for place in exact]
         return _by_precedence(text, [exact, dates, worded[0], by_key + worded[1]])
 
     def _not_allowed(self, text: str, detected: list[Found]) -> list[Found]:

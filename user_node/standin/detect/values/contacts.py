@@ -45,7 +45,7 @@ _USER = re.compile(
     r"(?:(?<=[^\n\t *] )@(?=[a-z])|/(?:home|Users)/|:\\{1,2}Users\\{1,2}|\bssh (?=[\w.-]{2,40}@)"
     r"|\b(?:username|login) (?=[a-z\d._]{6})|(?<![a-z])(?:user ?name|login|handle|user)(?: is | [\"'])"
     r"|\bmy (?:discord|psn|gamertag|insta(?:gram)?|ig|telegram|snap(?:chat)?|twitter|skype|steam|tiktok|venmo) is "
-    r"|(?:微信|QQ)号?[是为:]? ?)"
+    r"|微信号?[是为:]? ?)"
     rf"(?P<name>[^\W{HAN}](?:[^\W{HAN}]|[.-]){{0,40}}[^\W{HAN}])(?![\w(\[@/]\()",
     re.IGNORECASE,
 )
