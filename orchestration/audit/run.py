@@ -80,7 +80,7 @@ def run_audit(
         for what, gone in pruned.items():
             note_prune(audit.result, what, gone)
         if home.upstream_record.exists():
-            audit = add_upstream(audit, home.upstream_record, text, inference)
+            audit = add_upstream(audit, home.upstream_record, text, inference, progress)
     if redact:
         audit = redacted(audit)
     write_audit(home, audit)

@@ -24,6 +24,7 @@ from orchestration.audit.scoring.scheme_result import scheme_result
 from orchestration.audit.verdict import in_words
 from splitveil.corpus import Corpus
 from splitveil.model.chat import CALL, ChatFormat
+from splitveil.progress import Progress, tracked
 from splitveil.storage.database import Pruned
 from user_node.backend import FIELD
 from user_node.endpoint.apis.vocabulary import is_api_word
@@ -103,18 +104,18 @@ class _Conversation:
         self.messages.setdefault((content, occurrences[content]), message)
 
 
-def add_upstream(audit: Audit, path: Path, corpus: Corpus, inference: InferenceAuditor) -> Audit:
+def add_upstream(audit: Audit, path: Path, corpus: Corpus, inference: InferenceAuditor, progress: Progress) -> Audit:
     """Returns the audit with the record's rows added."""
     result, rows = audit.result, audit.rows()
     conversations = _read(path, result)
-    for row, _ in rows * bool(result.void):
+    for row, _ in rows if result.void else ():  # A damaged record voids the log's rows too.
         row.verdict = "void"
         row.in_words = in_words(row)
     if not conversations:
         return audit
     words, attacked = WordTokenizer(), AttackResults({ATTACK: {}})
     blind = WordBlindBaseline(corpus, words)
-    scored = [_score(each, words, attacked, blind) for each in conversations]
+    scored = [_score(each, words, attacked, blind) for each in tracked(conversations, "Scoring the upstream", progress)]
     for each in conversations:
         inference.read(each, each.requests)
     other_fields = {text for each in conversations for text in each.other_fields}

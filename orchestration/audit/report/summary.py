@@ -161,11 +161,13 @@ def _plain_speed(audit: AuditResult, row: SchemeResult) -> Speed | None:
 def _inference_warnings(row: SchemeResult, fit: Fit) -> Iterator[str]:
     if (guessed := guessed_values(row)) and fit.use is not Use.UNGUESSABLE:
         yield f"The words around them gave away {counted(guessed, 'hidden value')}."
-    for each in row.inference.attacks if row.inference else ():
-        what = _INFERRED[each.attack]
-        if each.finding == "beats chance" and each.attack != "context":
-            yield f"The provider can {what}."
-        elif each.control_passed is False:
-            yield f"The provider may be able to {what}: that attack's control failed."
-        elif each.finding == "not run":
-            yield f"The provider may be able to {what}: that attack did not run."
+    attacks = row.inference.attacks if row.inference else []
+    beaten = [each for each in attacks if each.finding == "beats chance" and each.attack != "context"]
+    failed = [each for each in attacks if each.control_passed is False and each not in beaten]
+    for own, sentence in (
+        (beaten, "The provider can {}."),
+        (failed, "A control failed, so the provider may be able to {}."),
+        ([each for each in attacks if each.finding == "not run"], "No attack ran on whether the provider can {}."),
+    ):
+        if own:
+            yield sentence.format(", and ".join(_INFERRED[each.attack] for each in own))

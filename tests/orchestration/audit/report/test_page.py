@@ -50,7 +50,7 @@ STATES = {
     "upstream": (
         lambda: audit_of(standin(upstream=True, speed=None, inference=inference(control_passed=False)), controls=[]),
         "Use standin for hiding values that you mark or it detects. The rest of the text is readable.",
-        "guess a value from its context: that attack's control failed",
+        "A control failed, so the provider may be able to guess a value",
     ),
     "15 schemes": (fifteen, "Send nothing private under plain, tag, sgt", "Use sealed for hiding whole"),
     "nothing to score": (
