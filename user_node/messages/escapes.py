@@ -20,7 +20,7 @@ _PERCENT = (
 _ENTITY = r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z][a-zA-Z\d]{1,30});"
 # Outside a literal, `docs\nancy` is more often a path than two lines.
 _BACKSLASH = rf"""{_CODE_POINT}|\\["/]|(?<![\w:\\])\\[nrt]|\\[nrt](?![a-z])|(?<=\\[nrt])\\[nrt]"""
-_ANYWHERE = re.compile(rf"(?P<url>{_PERCENT})|(?P<markup>{_ENTITY})|(?P<backslash>{_BACKSLASH})")
+_ANYWHERE = re.compile(rf"(?=[%&\\])(?:(?P<url>{_PERCENT})|(?P<markup>{_ENTITY})|(?P<backslash>{_BACKSLASH}))")
 # A plus is a space in a form's field of words, and itself in an address or a key.
 _FORM_FIELD = re.compile(
     r"(?<=\w=)(?![^\s&]{0,200}?%40)(?:[^\W_]|%..|['.-]){1,20}+(?:\+(?:[^\W_]|%..|['.-]){1,20}+)++(?![^\s&#\"'])"

@@ -62,7 +62,8 @@ class View:
             regions = self._unquote(regions)
         self.unquoted, self._masked = self.text, self._with_opaque_masked()
         for _ in range(_LOOSE_ROUNDS):
-            self._apply(self._edits(loose_escapes, Span(0, len(self.text))))
+            if not self._apply(self._edits(loose_escapes, Span(0, len(self.text)))).old:
+                break
         self.unescaped = self.text
         self._apply(self._edits(look_alikes, Span(0, len(self.text))))
 

@@ -60,7 +60,8 @@ class StandInRestorer(Restorer):
     def _restore(self, view: View, *, more_to_come: bool) -> str:
         before, cursor = len(self.restored), view.from_source(Span(self._shown, self._shown)).start
         matches, decided = self._originals.find(view.text, cursor, len(view.text), more_to_come=more_to_come)
-        dates = [each for each in find_dates(view.text) if each.start >= cursor] if self._dates else []
+        recent = find_dates(view.text, max(0, cursor - 2 * _LONGEST_DATE)) if self._dates else ()
+        dates = [each for each in recent if each.start >= cursor]
         if more_to_come and self._dates:
             decided = _clear_of_dates(view.text, cursor, decided, [*matches, *dates])
         matches, dates = (

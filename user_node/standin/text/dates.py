@@ -131,13 +131,13 @@ class WrittenDate:
         return "day" if (group == "one") == (day_first if self.day_first is None else self.day_first) else "month"
 
 
-def find_dates(text: str, *, loosely: bool = False) -> Iterator[WrittenDate]:
+def find_dates(text: str, start: int = 0, *, loosely: bool = False) -> Iterator[WrittenDate]:
     """With `loosely`, other languages count too, as do a lone year, month or weekday, and what may be a fraction.
 
     A marked value is never read loosely, so these formats are no part of its shape.
     """
     forms = _FORMATS + (_FOREIGN_FORMATS + _LONE_FIELDS if loosely else [])
-    matches = [match for form in forms for match in form.finditer(text)]
+    matches = [match for form in forms for match in form.finditer(text, start)]
     end = 0
     for match in sorted(matches, key=lambda match: (match.start(), -match.end())):
         if match.start() >= end:
