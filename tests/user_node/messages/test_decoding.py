@@ -10,7 +10,7 @@ from urllib.parse import parse_qs
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from user_node.messages.marks import Marked, parse_marks
@@ -201,6 +201,7 @@ def structure(value):
 
 
 @settings(max_examples=300)
+@example("Marta Okonjo" * 4 + "\nMarta Okonjo", False, None, [])
 @given(VALUES, st.booleans(), st.sampled_from([None, 1]), st.lists(st.integers(0, 200), max_size=8))
 def test_json_stays_json_and_its_echo_restores_to_an_equal_value(value, in_ascii, indent, cuts):
     chat, value = Chat("marked", deny=DENIED), {"a": value, "b": "From Marta Okonjo."}

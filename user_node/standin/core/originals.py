@@ -23,8 +23,7 @@ from user_node.standin.text.matcher import Entry, Match, PhraseMatcher
 from user_node.standin.text.spelling import UNSPACED, atoms, core, joined
 
 _CONTEXT, _ENOUGH_CONTEXT = 80, 8  # characters
-_IN_A_WORD = rf"[^\W_{UNSPACED}]"
-_GLUED = re.compile(rf"{_IN_A_WORD}{{0,40}}")
+_GLUED = re.compile(rf"[^\W_{UNSPACED}]{{0,40}}")
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
 _JSON_KEY = re.compile(r'"\s*:\s*\Z')
 
@@ -66,9 +65,11 @@ class _Swaps:
     def quotations(self, written: str) -> Iterator[_Occurrence]:
         """A stand-in may run on into its neighbour, and a reply that quotes both gets both."""
         sent, echo, draft = self._sent, self._echo, self._draft
-        whole_words = rf"(?<!{_IN_A_WORD}){re.escape(written)}(?!{_IN_A_WORD})"
-        for found in re.finditer(whole_words, echo.text) if written in echo.text else ():
-            place = echo.in_source(span := Span(*found.span()))
+        start = -1
+        while (start := echo.text.find(written, start + 1)) >= 0:
+            place = echo.in_source(span := Span(start, start + len(written)))
+            if any(_is_inside_a_word(echo.text, at) for at in span):
+                continue
             touched = overlapping(sent.new, *place)
             if touched and touched != [place] and sent.forward(source := sent.back(place)) == place:
                 value = draft.view.value(draft.view.from_source(source))
@@ -187,6 +188,10 @@ class Originals:
 
 def _before(text: str, at: int) -> str:
     return ("\0" + text[max(0, at - _CONTEXT) : at])[-_CONTEXT:][::-1]
+
+
+def _is_inside_a_word(text: str, at: int) -> bool:
+    return any(word.start < at < word.end for word in atoms(text, max(0, at - 1), at + 2, humps=True))
 
 
 def _is_in_identifier(text: str, match: Match) -> bool:
