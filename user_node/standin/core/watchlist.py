@@ -82,18 +82,19 @@ class Watchlist:
 
     def add_detected(self, value: str, kind: Kind, *, recurring: bool = False) -> None:
         """An everyday word of a person's name counts only with a capital, so Bill's bill stays a bill."""
+        folded, pieces = fold(value), set(value.split())
 
         def says_nothing(word: str) -> bool:
             if word in _NO_NAME or word in KEPT_WORDS.get(kind, ()) or self._is_allowed(word):
                 return True
-            if word != fold(value) and word in value.split() and is_particle(word, value):
+            if word != folded and word in pieces and is_particle(word, value):
                 return True
             is_service = kind in OPAQUE and listed(word, "known_terms", "known_organisations")
             is_where_it_is = (kind == Kind.ORGANISATION and is_known_place(word)) or (
                 kind == Kind.PLACE and is_country(word)
             )
             is_plain = is_service or is_where_it_is or self._is_everyday(word)
-            return kind != Kind.PERSON and word != fold(value) and is_plain
+            return kind != Kind.PERSON and word != folded and is_plain
 
         if len(joined(value)) >= (3 if kind == Kind.NUMBER else 2):
             items = _watched(value, kind, self._is_everyday, says_nothing)
@@ -138,9 +139,10 @@ class Watchlist:
         return (each for each in self._stretches.within(text) if each[1] in self._literals)
 
     def _add(self, items: list[Watched], whole: str, *, marked: bool) -> None:
+        key = joined(whole)
         for item in items:
             self.watch(item, marked=marked)
-            if lasting := self._in_other_conversations(item, joined(item.text) == joined(whole) and bool(whole)):
+            if lasting := self._in_other_conversations(item, joined(item.text) == key and bool(whole)):
                 self.lasting[lasting] = marked or self.lasting.get(lasting, False)
 
     def _in_other_conversations(self, item: Watched, is_whole: bool) -> Watched | None:

@@ -23,6 +23,7 @@ _DOCUMENTATION = re.compile(
 )
 _SET_OFF = re.compile(r"[-+]?(?:[ \t]{2}|\t| ?\*[ /]|#|//|/\*|\"\"\")")
 _CONTEXT = 60
+_LONGEST_WORDED = 400  # A longer value that is hidden already is data, and is not cut into words.
 
 
 class Document:
@@ -64,7 +65,8 @@ class Document:
     @cached_property
     def words(self) -> list[Word]:
         """Gives the words outside Chinese script, with their tags. Asking for them runs the entity models."""
-        text, words = self.text, find_words(self.text, self.code, self.language_at)
+        text, blobs = self.text, [each for each in self.found if each.end - each.start > _LONGEST_WORDED]
+        words = find_words(blanked(text, blobs), self.code, self.language_at)
         tag_words(text, self.unclaimed(), words, self.tagger, self.in_program)
         for word in words:
             # Prose can be mistaken for code, so a whole word that is surely a person counts wherever it is.
