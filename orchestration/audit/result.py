@@ -74,10 +74,6 @@ class Quality(Stored):
     share_high: float | None = None
     not_measured: str = ""
 
-    @property
-    def local_gap(self) -> float | None:
-        return None if self.local_loss is None or self.plain_loss is None else self.local_loss - self.plain_loss
-
 
 class Speed(Stored):
     """This is how long the replies took, from when each prompt was ready to send."""
