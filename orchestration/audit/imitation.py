@@ -30,6 +30,7 @@ from user_node.schemes.sealed import SEALED
 from user_node.settings import TrainingSettings
 from user_node.split.prompt import Prompt, placed_in
 from user_node.standin.policy import Policy
+from user_node.training.inverter_loss import INVERTER_TOKENS, InverterLossTrainer, share_inverter
 from user_node.training.keys import Key, TrainingConfig
 
 KEYLESS_LENGTH = 128
@@ -67,7 +68,9 @@ def imitate(entry: ConversationEntry, public: Public, scratch: Scratch, plugins:
         config = config.model_copy(update={"steps": 0})
     if config and (most := public.budget.imitation_steps) and config.steps > most:
         shortfall = f"its keys had {most} training steps, not the {config.steps} of yours; use --budget full"
-        config = config.model_copy(update={"steps": most})
+        # So few steps teach as much on short rows. A key for given messages must still hold them whole.
+        length = config.length if scheme.for_messages else min(config.length, KEYLESS_LENGTH)
+        config = config.model_copy(update={"steps": most, "length": length})
     parts = [scheme.text_step if _has_text_to_learn(scheme) else None, scheme.encoder, scheme.trainer]
     # A researcher's edit to their file must not be answered from the cache.
     sources = [inspect.getsourcefile(inspect.getmodule(part) or Scheme) for part in parts if part]
@@ -129,6 +132,9 @@ def _key(
     if scheme.for_messages:
         texts = random.Random(number).choices(public.corpus.split()[0].texts("user"), k=OWN_MESSAGES)
         settings.messages = [[("user", text.replace("<", " ")[: config.length // 2])] for text in texts]
+    fools_inverter = scheme.trainer and issubclass(scheme.trainer, InverterLossTrainer)
+    if fools_inverter and public.budget.fitting_tokens == INVERTER_TOKENS:
+        share_inverter(client.client_model, public.corpus.split()[0], public.inverter(config.split))
     client.keyring.path(scheme.key_name).unlink(missing_ok=True)
     task = f"Imitating {scheme.key_name} with {public.budget.imitations} keys"
 

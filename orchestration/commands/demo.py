@@ -13,9 +13,13 @@ from orchestration.scripts.script import Scripted, read_script
 from orchestration.scripts.session import Session
 from orchestration.terminal import note, progress_bars, show
 from splitveil.errors import BadInput
+from user_node.settings import TrainingSettings
 
 DEMO_SCRIPT = Path(__file__).parents[1] / "demo.yaml"
 DEMO_SCHEMES = ("plain", "tag", "standin")
+# A third of the usual steps is enough to fool the inverter, and a few tokens show sealed at work.
+TAG_TRAINING = TrainingSettings(steps=56)
+SEALED_TOKENS = 8
 
 
 @node_flags("model", "split", "device")
@@ -26,10 +30,15 @@ def demo(options: NodeOptions, home: HomePath = DEFAULT_HOME) -> None:
         for settings, turns in read_script(DEMO_SCRIPT, {"scheme": scheme, "run": run}):
             script.append(Scripted(settings.model_copy(update={"index": len(script)}), turns))
     with processes.running(Home(home), options), closing(Session(Home(home))) as session:
+        if session.check("tag", {}).untrained:
+            with progress_bars() as progress:
+                summary = session.train("tag", TAG_TRAINING, progress)
+            note(f"Trained {summary}.")
         play(session, script)
         settings, turns = script[0]
         try:
-            play(session, [Scripted(settings.model_copy(update={"scheme": "sealed"}), turns[:1])])
+            sealed = settings.model_copy(update={"scheme": "sealed", "max_new_tokens": SEALED_TOKENS})
+            play(session, [Scripted(sealed, turns[:1])])
         except BadInput as error:
             note(f"The demo goes on without sealed: {error}", "yellow")
 
@@ -41,8 +50,9 @@ def demo(options: NodeOptions, home: HomePath = DEFAULT_HOME) -> None:
     show_comparisons(shown := [comparison for comparison in comparisons if comparison.run == run])
     show_audit(result)
     replies = {each.scheme: each.first_reply for each in shown if each.name == settings.name}
-    if "sealed" in replies and replies["sealed"] == replies["plain"]:
-        show("Under sealed the model gave the same reply as under plain.", "bold")
+    # The shorter reply may stop in the middle of a character.
+    if replies.get("sealed") and replies["plain"].startswith(replies["sealed"].rstrip("\ufffd")):
+        show("Under sealed the model began the same reply as under plain.", "bold")
     elif "sealed" in replies:
         show(
             "Under sealed the model gave another reply than under plain, as it can where two tokens nearly tie.",

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, islice
 from typing import NamedTuple
 
 import torch
@@ -105,7 +106,10 @@ class Case:
 
     def best(self, projections: Iterable[list[Tensor]]) -> list[Tensor]:
         """Of several inverters' projections of all streams, read the one that does best on the known tokens."""
-        return [nearest(projected, self.public.codes) for projected in max(projections, key=self.validation_score)]
+        first, *second = islice(projections := iter(projections), 2)
+        chosen = max(chain([first], second, projections), key=self.validation_score) if second else first
+        # One product for all streams reads the table of codes once.
+        return list(nearest(torch.cat(chosen), self.public.codes).split(list(map(len, chosen))))
 
     def validation_score(self, projections: list[Tensor]) -> float:
         """Score projections on the known tokens. Each counts once, since the rare ones tell inverters apart."""

@@ -85,12 +85,17 @@ class Public:
         self._encoders_file = Path(model.source) / ENCODERS_FILE
         self._loaded: dict[str, dict[str, Tensor]] = {}
         self._states: dict[int, Tensor] = {}
+        self._inverters: dict[tuple[int, str], Inverter] = {}
 
     def trained_encoders(self, layer: int) -> list[ModelSlice]:
         """Return the first layers that the provider trained for a scheme and hands out, if they end at this layer."""
+        trained_for = getattr(self.stack.model.config, TRAINED_FOR, "")
+        return self._trained_encoders if self._encoders_file.exists() and trained_for.endswith(f" {layer}") else []
+
+    @cached_property
+    def _trained_encoders(self) -> list[ModelSlice]:
         config, stack = self.stack.model.config, self.stack
-        if not self._encoders_file.exists() or not getattr(config, TRAINED_FOR, "").endswith(f" {layer}"):
-            return []
+        layer = int(getattr(config, TRAINED_FOR).split()[-1])
         trained = by_encoder(safetensors.torch.load_file(self._encoders_file, str(stack.device)))
         public = client_tensors(stack, layer)
         own = ({name: tensor.to(stack.dtype) for name, tensor in each.items()} for each in trained)
@@ -145,7 +150,9 @@ class Public:
         return self.cached(f"statistics-{layer}", make)
 
     def inverter(self, layer: int, kind: str = "raw") -> Inverter:
-        return Inverter.solve(self.codes, self.statistics(layer)[kind])
+        if (layer, kind) not in self._inverters:
+            self._inverters[layer, kind] = Inverter.solve(self.codes, self.statistics(layer)[kind])
+        return self._inverters[layer, kind]
 
     @cached_property
     def embedded(self) -> Tensor:

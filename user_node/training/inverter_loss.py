@@ -48,6 +48,11 @@ def public_inverter(client_model: ClientModel, corpus: Corpus) -> Inverter:
     return fitted[corpus.digest]
 
 
+def share_inverter(client_model: ClientModel, corpus: Corpus, inverter: Inverter) -> None:
+    """Spare the fit, where the caller has already made that inverter from `INVERTER_TOKENS` of the corpus."""
+    _inverters.setdefault(client_model, {})[corpus.digest] = inverter
+
+
 def secret_layers(client_model: ClientModel) -> dict[str, Tensor]:
     """Return a copy of the client's weights, from which a secret encoder starts."""
     if client_model.model_info.dtype == "float16":

@@ -1,6 +1,7 @@
 """The blind baseline guesses without the log: from public text, lengths, and a secret's shape and preceding words."""
 
 from collections import Counter
+from functools import cache
 
 import torch
 
@@ -15,6 +16,7 @@ CONTEXT_TOKENS = 32
 class BlindBaseline:
     def __init__(self, public: Public) -> None:
         self._stack, self._chat = public.stack, public.chat
+        self._continues = cache(self._model_continues)  # One script is often played under several schemes.
         self._commonest = {}
         for is_reply, roles in ((False, ("user",)), (True, ("assistant",))):
             texts = public.corpus.split()[0].texts(*roles) or public.corpus.texts("user", "assistant")
@@ -44,9 +46,12 @@ class BlindBaseline:
         wanted = self._chat.encode(" " * before.endswith(" ") + secret.value)
         if not context or len(wanted) > CONTEXT_TOKENS:
             return 0.0
+        return self._continues(tuple(context), tuple(wanted))
+
+    def _model_continues(self, context: tuple[int, ...], wanted: tuple[int, ...]) -> float:
         depth = self._stack.depth
         final = self._stack.encode(torch.tensor([context + wanted[:-1]]), depth)[:, -len(wanted) :]
-        return float(self._stack.logits(final, depth)[0].argmax(-1).tolist() == wanted)
+        return float(self._stack.logits(final, depth)[0].argmax(-1).tolist() == list(wanted))
 
 
 class WordBlindBaseline(BlindBaseline):
