@@ -280,7 +280,10 @@ def _is_sealed(scheme: Scheme | None, scored: Sequence[ScoredConversation]) -> b
 
 
 def _sends_in_clear(scheme: Scheme | None) -> bool:
-    return scheme is not None and not (scheme.encoder or scheme.finisher or scheme.model_trainer or scheme.protocol)
+    """A traffic pattern may hold most of the states back, as head-only's does."""
+    return scheme is not None and not any(
+        (scheme.encoder, scheme.finisher, scheme.model_trainer, scheme.protocol, scheme.traffic)
+    )
 
 
 def _proof(scheme: Scheme | None, scored: Sequence[ScoredConversation]) -> str:

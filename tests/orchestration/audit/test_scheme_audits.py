@@ -152,6 +152,7 @@ def test_head_only_hides_most_of_a_long_prompt_and_gives_its_replies_away(head_o
     scheme = result.schemes["head-only"]
     assert not result.void and sum("last state" in each.control for each in result.controls) == 2
     assert scheme.attacks["last-state"]["prompt_tokens"] < 0.3 and scheme.reply_tokens.recovered == 1
+    assert {each.value: each.recovered for each in scheme.each_secret}["kq7Zr2Xw9LmT"] is False
 
 
 def test_head_only_gives_away_a_short_secret_in_known_wording_and_the_wording_does_not_count_as_read(tiny, tmp_path):
