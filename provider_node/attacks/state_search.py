@@ -60,7 +60,8 @@ class _Search:
             best, evidence = self._learn()
             scores = EVIDENCE_WEIGHT * evidence + PRIOR_WEIGHT * (prior := self._prior(torch.tensor(best)))
             fresh = [tuple(scores.argmax(-1).tolist()), *self._near(best, scores), *self._draw(scores / 2, LATER_DRAWS)]
-            if len(set(fresh) - self._tried.keys()) < LATER_DRAWS:  # It is stuck near a wrong candidate.
+            if len(set(fresh) - self._tried.keys()) < LATER_DRAWS:  # It is stuck, often on right tokens out of order.
+                fresh += [(*best[:at], best[at + 1], best[at], *best[at + 2 :]) for at in range(len(best) - 1)]
                 fresh += self._draw(prior, 4 * FIRST_DRAWS)
         return best
 

@@ -10,9 +10,8 @@ from torch import Tensor
 from provider_node.evidence.public import token_texts
 from provider_node.service.model import Model
 from splitveil.model.kv_cache import KVCache
-from user_node.standin.text.wordlists import STOP_WORDS
 
-GUESSES, PROPOSALS = 3, 8
+GUESSES, PROPOSALS = 3, 6
 BEFORE, AFTER = 120, 160  # characters
 VALUE_TOKENS = 5
 BLANK = "_____"
@@ -49,7 +48,7 @@ class Guesser:
             rows = torch.cat([rows, self._next(rows[:, -1:], kv_cache).argmax(-1, keepdim=True)], dim=1)
         values = dict.fromkeys(found[1] for row in rows.tolist() if (found := _VALUE.match(self._chat.decode(row))))
         # A hidden value is hidden at every mention, so it is none of the words that can be read.
-        readable = STOP_WORDS.union(words_of(f"{gap.before} {gap.after}"))
+        readable = set(words_of(f"{gap.before} {gap.after}"))
         return [value for value in values if not readable.issuperset(words_of(value))][:GUESSES]
 
     @cached_property
