@@ -27,7 +27,7 @@ class Texts(NamedTuple):
         return len(self.body) + len(self.real)
 
 
-@lru_cache(4)  # A request is cut up for its own line, and again as the base of the next.
+@lru_cache(8)  # A request is cut up for its own line, and again as the base of the next.
 def _pieces(text: str) -> list[str]:
     """JSON never holds a null character as itself."""
     for end in _PIECE_ENDS:

@@ -203,3 +203,11 @@ def test_a_reply_cut_inside_a_stand_in_is_flagged():
         restorer.feed(f"Write to {reply}")
         restorer.finish()
         assert bool(restorer.warnings()) == flagged
+
+
+def test_a_short_number_in_a_tables_cell_is_restored_where_the_row_is_quoted() -> None:
+    chat = Conversation()
+    sent = chat.say("exp,cvv,items\n0928,<secret>114</secret>,3\n")
+    assert "114" not in sent and chat.restore(*sent) == "exp,cvv,items\n0928,114,3\n"
+    amount = f"It costs 1,{sent.split(',')[-2]} or so."
+    assert chat.restore(amount) == amount

@@ -19,7 +19,7 @@ from user_node.standin.core.parts import pairs_in
 from user_node.standin.core.readings import readings
 from user_node.standin.kinds import DATES, OPAQUE, WORDED, Kind
 from user_node.standin.text.calendar import Calendar
-from user_node.standin.text.matcher import Entry, Match, PhraseMatcher
+from user_node.standin.text.matcher import Entry, Match, PhraseMatcher, is_inside_a_number
 from user_node.standin.text.spelling import UNSPACED, atoms, core, joined
 
 _CONTEXT, _ENOUGH_CONTEXT = 80, 8  # characters
@@ -35,6 +35,7 @@ class _Occurrence(NamedTuple):
     encoding: Encoding
     source: str  # This is the real value as it was written there.
     value: str  # This is the same without its escapes.
+    is_cell: bool = False  # It was sent right beside other digits.
 
 
 class _Swaps:
@@ -84,7 +85,10 @@ class _Swaps:
         start = echo.from_source(self._sent.forward(source)).start + inner.start
         value = draft.view.value(real, verbatim=kind == Kind.CODE)
         encoding = echo.encoding(Span(start, start + len(stand_in[inner])))
-        occurrence = _Occurrence(_before(echo.text, start), encoding, draft.message.text[slice(*source)], value)
+        is_cell = is_inside_a_number(echo.text, start, start + len(stand_in[inner]))
+        occurrence = _Occurrence(
+            _before(echo.text, start), encoding, draft.message.text[slice(*source)], value, is_cell
+        )
         self.occurrences[stand_in[inner]].append(occurrence)
         self.values.setdefault(draft.at(real), value)
 
@@ -107,7 +111,7 @@ class _Swaps:
 class Originals:
     def __init__(self, calendar: Calendar, is_marked: Callable[[str], bool]) -> None:
         """`is_marked` says whether a value has been marked."""
-        self._calendar, self._is_marked, self._matcher = calendar, is_marked, PhraseMatcher()
+        self._calendar, self._is_marked, self._matcher = calendar, is_marked, PhraseMatcher(inside_numbers=True)
         self._messages: dict[Draft, _Swaps] = {}
         self._values: dict[str, str] = {}
         self._short: dict[str, bool] = {}
@@ -132,16 +136,17 @@ class Originals:
         self._matcher.absorb(swaps.matcher)
         self._values |= swaps.values | {each: self._values[each] for each in self._values.keys() & swaps.values.keys()}
         self._addresses |= swaps.addresses
+        self._occurrences = {}
 
     def find(self, text: str, start: int, end: int, *, more_to_come: bool = False) -> tuple[list[Match], int]:
         """Gives the stand-ins in a view, and the position up to which later text cannot change them."""
         matches, decided = self._matcher.scan(text, start, end, humps=True, more_to_come=more_to_come)
-        return [match for match in matches if _stands_apart(text, match)], decided
+        return [match for match in matches if self._is_stand_in(text, match)], decided
 
     def find_in(self, index: WordIndex) -> list[Match]:
         starts = index.starts(self._matcher.heads)
         matches = (match for span in starts for match in self._matcher.scan_at(index.text, starts[span], span.end))
-        return [match for match in matches if _stands_apart(index.text, match)]
+        return [match for match in matches if self._is_stand_in(index.text, match)]
 
     def restore(self, reply: View, match: Match) -> str | None:
         """Gives the real value in the encoding of the match's place. None says that it may be no stand-in there."""
@@ -166,6 +171,13 @@ class Originals:
 
     def needs_context(self, written: str) -> bool:
         return not self._short.get(written, True)
+
+    def _is_stand_in(self, text: str, match: Match) -> bool:
+        """A table's cell looks like a part of a longer number, and is told from one by what was sent before it."""
+        if not is_inside_a_number(text, match.start, match.end):
+            return _stands_apart(text, match)
+        best, is_quoted = self._likeliest(text[match.start : match.end], _before(text, match.start))
+        return is_quoted and best is not None and best.is_cell
 
     def _has_two_meanings(self, entry: Entry, key: str) -> bool:
         others = self._matcher.runs(key) if entry.kind == Kind.NUMBER else ()

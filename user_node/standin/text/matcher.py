@@ -109,7 +109,9 @@ class _Table:
 
 
 class PhraseMatcher:
-    def __init__(self) -> None:
+    def __init__(self, *, inside_numbers: bool = False) -> None:
+        """With `inside_numbers`, a match may be one that `is_inside_a_number`."""
+        self._inside_numbers = inside_numbers
         self._exact, self._spelt, self._joined = _Table(), _Table(), _Table()
         self._runs: dict[str, tuple[Entry, ...]] = {}  # A card has 66 runs, so it is kept only under the 11 shortest.
         self._in_runs: set[Entry] = set()
@@ -238,10 +240,14 @@ class PhraseMatcher:
         entry = self.get(text[start:end]) if key in self._keys or key[:SHORTEST_RUN] in self._runs else None
         if not entry or (entry.only and not entry.only(text, start, end)):
             return None
-        is_short_number = key.isdecimal() and len(key) < 4
-        if is_short_number and (_GOES_ON_BEFORE.match(text, start) or _GOES_ON_AFTER.match(text, end)):
-            return None
-        return Match(start, end, entry)
+        return Match(start, end, entry) if self._inside_numbers or not is_inside_a_number(text, start, end) else None
+
+
+def is_inside_a_number(text: str, start: int, end: int) -> bool:
+    """Says whether these are a few digits of something longer, as in 1,250 or A4."""
+    key = joined(text[start:end])
+    is_short_number = key.isdecimal() and len(key) < 4
+    return is_short_number and bool(_GOES_ON_BEFORE.match(text, start) or _GOES_ON_AFTER.match(text, end))
 
 
 def shortest_runs(digits: str) -> list[str]:
