@@ -5,7 +5,7 @@ from orchestration.audit.wording import Share, percent, quality_finding
 from orchestration.comparison.results import ANY_ATTACK, PointResult, Results, Row
 from orchestration.experiments.tables import Cell, Table
 
-COLUMNS = "verdict", "secrets read", "prompts read", "best attack", "replies read", "loss above plain"
+COLUMNS = "verdict", "secrets read", "prompts read", "replies read", "loss above plain"
 
 
 def table_of(results: Results) -> Table:
@@ -16,6 +16,8 @@ def table_of(results: Results) -> Table:
     note = "Brackets hold 95% intervals. A secret is read if any attack got it. The loss is in nats; lower is better."
     blinds = [row.blind for each in results.points if (row := each.row("prompt_tokens")) and row.blind is not None]
     note += f" A blind guess reads {percent(max(blinds))} of the prompts." if blinds else ""
+    if any(run.audit and run.audit.conversations == 1 for point in results.points for run in point.runs):
+        note += " One conversation cannot bound the share of tokens read, so give the script more."
     doubts = dict.fromkeys((point.label, row.doubt) for point in results.points for row in point.rows if row.doubt)
     note += "".join(f" {label} may leak more, as {doubt}." for label, doubt in doubts)
     title = f"{first.model}, {first.budget} audit, {seeds}"
@@ -30,8 +32,7 @@ def _cells(point: PointResult) -> list[Cell]:
     return [
         verdict,
         _share(secrets),
-        _share(prompts),
-        prompts.note if prompts else None,
+        f"{_share(prompts)} by {prompts.note}" if prompts else None,
         _share(replies),
         _loss(point.row("loss_gap")),
     ]

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 import rich.table
@@ -40,11 +41,14 @@ class Table:
 
 def show_table(table: Table) -> None:
     drawn = rich.table.Table("", *table.columns, title=styled(table.title, "bold"), box=box.SIMPLE_HEAD, padding=0)
-    for column in drawn.columns:
-        column.overflow = "fold"
+    for column, cells in zip(
+        drawn.columns, zip_longest(["", *table.columns], *table.lines(), fillvalue=""), strict=False
+    ):
+        # A narrow terminal breaks a cell between its words, and never inside one.
+        column.min_width = max(map(len, " ".join(cells).split()), default=0)
     for line in table.lines():
         drawn.add_row(*map(styled, line))
-    out.print(drawn)
+    out.print(drawn, crop=False)
     if table.note:
         show(table.note + "\n")
 
