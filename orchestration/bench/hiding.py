@@ -141,12 +141,11 @@ def _seen_before(app: _Application, samples: Samples, whole: str, repeats: int) 
     }
     line = [new()]
     app.seconds(line, scope)
-    alone = {"regenerate": lambda: line, "the first message edited": lambda: [new(), new()]}
+    alone: dict[str, Callable[[], Messages]] = dict.fromkeys(cases, lambda: [new()])
+    alone |= {"regenerate": lambda: line, "the first message edited": lambda: [new(), new()]}
     added = {}
     for name, case in cases.items():
-        pairs = [
-            [app.seconds(each(), scope) for each in (alone.get(name, lambda: [new()]), case)] for _ in range(repeats)
-        ]
+        pairs = [[app.seconds(each(), scope) for each in (alone[name], case)] for _ in range(repeats)]
         added[name] = 1000 * median(whole - new_lines for new_lines, whole in pairs)
     return {"kilobytes": len(whole) // 1000, "added_ms": added}
 
