@@ -1,4 +1,4 @@
-"""The baselines run in a process of their own, with no setting of ours."""
+"""The baseline runs in a process of its own. Like the nodes, it does without cuDNN's attention, which slows it."""
 
 import resource
 import time

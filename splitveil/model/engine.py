@@ -164,6 +164,8 @@ def apart(work: Callable[[], Result]) -> Result:
 
 
 def pick_device(name: str) -> torch.device:
+    # In 16 bits PyTorch prefers cuDNN's attention, which builds a new plan for every length, at great cost.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     if name in ("auto", SPREAD):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
