@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from orchestration.audit.result import METRICS, AuditResult, Check, Control, ModelExposure, SchemeResult, Verdict
-from orchestration.audit.wording import Share, by_best_attack, count_by_any_attack, percent
+from orchestration.audit.wording import Share, by_any_attack, by_best_attack, count_by_any_attack, percent
 from splitveil.errors import BadInput
 from user_node.schemes.sealed import SEALED
 
@@ -158,6 +158,8 @@ def gate_failures(audit: AuditResult, gates: Sequence[tuple[str, float]], only: 
             failures.append(f"there were no {metric} to score")
         for name, each in scored.items():
             reason, high = unbounded(each), each[metric].high
+            if high is not None and metric in ("secrets", "hidden_values") and metric in each.any_attack_intervals:
+                high = max(high, by_any_attack(each, metric).high)  # A secret is lost if any one attack reads it.
             leak = (1 if reason or high is None else high) - (each[metric].blind or 0)
             if leak > limit:
                 why = f" (not bounded, as {reason})" if reason else ""

@@ -111,3 +111,13 @@ class Documented(Encoder):
 )
 def test_a_plugin_is_described_by_itself_or_by_its_parts(parts, words):
     assert about(Scheme("own", **parts)) == words
+
+
+def test_a_gate_counts_the_secrets_that_different_attacks_read():
+    talks = {
+        f"talk {number}": f"The key is <secret>{'ab'[number % 2]}x{number}q7z</secret> today." for number in range(40)
+    }
+    halves = {"imitation": lambda word: word.startswith("ax"), "nearest": lambda word: word.startswith("bx")}
+    result = audit_of(row("noise", halves, talks)).result
+    assert result.schemes["noise"].secrets.high < 0.8 and result.schemes["noise"].secrets.by_any_attack == 40
+    assert gate_failures(result, [("secrets", 0.8)])
