@@ -10,10 +10,9 @@ from pydantic import ValidationError
 from typer import Typer
 
 from splitveil.model.heap import keep_scratch
+from splitveil.model.spinning import spin_briefly
 
 _QUIET_LIBRARIES = {
-    # The nodes take turns on the same cores, so one that is idle must not spin while the other works.
-    "GOMP_SPINCOUNT": "10000",
     "GRPC_VERBOSITY": "NONE",
     "GRPC_ENABLE_FORK_SUPPORT": "0",
     "TOKENIZERS_PARALLELISM": "false",
@@ -67,6 +66,7 @@ def main() -> None:
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
     keep_scratch()
+    spin_briefly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

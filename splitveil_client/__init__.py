@@ -9,6 +9,7 @@ from orchestration.comparison.conditions import Schemes
 from orchestration.comparison.results import PointResult, Results, Row, Run
 from orchestration.home import DEFAULT_HOME, Home
 from splitveil.errors import BadInput, Fault, SplitveilError
+from splitveil.model.spinning import spin_briefly
 from user_node.conversation import Conversation
 from user_node.records.transcript import Turn
 from user_node.standin.policy import Policy
@@ -68,6 +69,7 @@ def connect(
 
     The same goes for `dealer`, which only sealed needs. The home's own dealer is started if it is needed.
     """
+    spin_briefly()
     from orchestration.nodes.dealers import UsersDealer
     from user_node.client import Client
 

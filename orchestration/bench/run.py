@@ -21,6 +21,7 @@ from orchestration.nodes import processes
 from orchestration.nodes.options import NodeOptions
 from orchestration.scripts.session import Session
 from orchestration.terminal import out, progress_bars, show
+from splitveil.model import spinning
 from splitveil.progress import tracked
 
 COLUMNS = {
@@ -55,7 +56,7 @@ def run_bench(
         assert record is not None
         served = record.options
         model = str(served.model), options.device or str(served.device), str(served.dtype)
-        os.environ.pop("GOMP_SPINCOUNT", None)  # It suits two nodes, and would slow the baseline and the peer.
+        os.environ.pop(spinning.SETTING, None)  # It suits two nodes, and would slow the baseline and the peer.
         cases, about = baseline.submit(unsplit.prepare, model, counts, new_tokens, repeats).result()
         converted = {form: home.path / f"{form}.gguf" for form in FORMATS} if llama_cpp else {}
         for form in tracked(list(converted), "Converting for llama.cpp", progress):
