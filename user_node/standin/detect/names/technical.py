@@ -19,7 +19,6 @@ _ABOUT_SOFTWARE = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_SOMEBODY = re.compile(r"\b(?:todo|fixme|note|by|ask|cc|from|to|for|at|with|thanks(?: to)?)[(: ]{1,2}\Z", re.I)
-
 _PERSONAL = re.compile(r"\b(?:our|we|client|customer|company|employer|work\w*|joined|experience|patient)\b", re.I)
 _COORDINATED = re.compile(r" (?:and|or|vs\.?) \Z")
 _USED = re.compile(

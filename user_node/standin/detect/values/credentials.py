@@ -53,14 +53,15 @@ _COMMANDS = [
     re.compile(rf"\b(?:{name})(?= )(?:[^\n|;]|\\\n){{0,300}}? {flag}") for name, flag in _PASSWORD_FLAGS.items()
 ]
 _BY_POSITION = re.compile(
-    r"(?<![^\s\"'])[\w.*-]++:(?:\d{2,5}|\*):(?:[\w*-]++:)?[\w.-]++:(?=\S*[A-Za-z])(?![\da-f:]++\b)"  # .pgpass, a proxy
+    r"(?<![^\s\"'])[\w.*-]++:(?:\d{4,5}|\*):[\w*-]++:[\w.-]++:"  # .pgpass
+    r"|(?<![^\s\"'])\d{1,3}(?:\.\d{1,3}){3}:\d{2,5}:[\w.-]++:(?![\w.-]++:)"  # a proxy
     r"|(?i:\b(?:\w{0,20}(?:login|log_in|sign_?in|auth|credentials?)|authenticate|wifi\.begin|softap))(?:\(| ?= ?\()\s*+"
     r"(?:\"[^\"\n]*+\"|'[^'\n]*+'|[\w.]++), ?(?=[\"'])"
     r"|\b(?:connect|getConnection|mysqli(?:_connect)?|PDO|FTP\w*)\((?:(?:\"[^\"\n]*+\"|'[^'\n]*+'"
     r"|[\w$]++), ?){2}(?=[\"'])"
     r"|\becho (?:-n )?(?:[\"']?\w++:)?(?=\S++ ?\| ?(?:sudo -S|(?:sudo )?(?:ch)?passwd|[^\n|]{0,100}--password-stdin))"
     r"|(?<!\S)(?:-[uU]|--user(?:name)?|/u(?:ser)?:)[ =]?\S++ (?:-[pPW] |/p:)(?!\d{2,5}\b|\S*/)"  # after a user's flag
-    r"|\b(?:htpasswd -\w*b\w* \S++|add_user|change_password|net user) \S++ |/user:\S++ (?!/)"
+    r"|\b(?:htpasswd -\w*b\w* \S++|add_user|change_password|net user) \S++ |(?<!\S)/user:\S++ (?!/)"
 )
 # A connection string need not have a scheme, as in Go's and Oracle's.
 _BEFORE_HOST = re.compile(r"(?<![\w.-])\w++[:/](?P<value>[^\s@/:]++)@(?=(?:tcp|unix)\(|//|[\w.-]++:\d)")
@@ -74,8 +75,8 @@ _NAMES_SOMETHING_ELSE = re.compile(
     r"[\"']? ?[:=] ?\Z"
 )
 _IS_DEFAULT = re.compile(r"(?i)(?:default\w*|fallback|value|\bor|orElse|\|\||\?[?:])[\"']?[ :=(]{1,3}\Z")
-_NEXT_WORDS = re.compile(
-    r"\w*+(?:[ :*`]{1,4}(?:\d\d? )?|[ :*`]{0,4}\r?\n\s{0,8})(?P<value>[A-Za-z]{6,40})(?![\w(./-]\w)"
+_NEXT_WORD = re.compile(
+    r"\w{0,40}+(?:[ :*`]{1,4}(?:\d\d? )?|[ :*`]{0,4}\r?\n\s{0,8})(?P<value>[A-Za-z]{6,40})(?![\w(./-]\w)"
 )
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----\s*+"
@@ -142,9 +143,10 @@ class PasswordsNearby(Recognizer):
     def find(self, document: Document) -> Iterator[Found]:
         text, searched = document.text, 0
         for cue in _CUE.finditer(text):
-            word = _NEXT_WORDS.match(text, cue.end())
-            if word and zipf(word["value"], document.language_at(cue.start())) < 2.3 and _is_odd(word["value"]):
-                yield from [Found(*word.span("value"), Kind.CODE)] * (not document.code[word.start("value")])
+            word = _NEXT_WORD.match(text, cue.end())
+            is_rare = word and zipf(word["value"], document.language_at(cue.start())) < 2.3
+            if word and is_rare and _is_odd(word["value"]) and not document.code[word.start("value")]:
+                yield Found(*word.span("value"), Kind.CODE)
             line = text[cue.start() : cue.end() + _NEARBY].partition("\n")[0]
             for literal in _LITERAL.finditer(text, max(searched, cue.end()), cue.start() + len(line)):
                 value, searched = literal["value"], literal.end()
