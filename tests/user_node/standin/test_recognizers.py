@@ -107,6 +107,8 @@ def test_a_value_is_found_by_its_key_its_form_or_its_language(message, hide, kee
         'My neighbour said "dziękuję bardzo" to me. What is that?',
         "git revert a94a8fe5ccb19ba61c4c0873d391e987982fbbd3 breaks 20230914153000_add_index.rb",
         "如何用Python实现快速排序？请解释时间复杂度。",
+        '{"lon": 3, "apiKey": null} gives NOAUTH',
+        "Why do I get NOAUTH here?",
         "See you Tue.\nBest,",
         "Why do utf8Decode and sha256sum fail on x86_64 with 0xC0000005 in 120.0.6099.109?",
     ],

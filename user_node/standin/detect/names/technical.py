@@ -15,7 +15,7 @@ _ABOUT_SOFTWARE = re.compile(
     r"|function|compil\w+"
     r"|deploy\w*|debug\w*|script|command|connects?|plugin|package|module|cluster|container|endpoint|implementation)\b|`"
     r"|\b(?:logs?|(?-i:FATAL|E[A-Z]{4,}))\b"
-    r"| --?[a-z]|</\w|\w=\S|\w_\w|\w\(\)",
+    r"| --?[a-z]|</\w|\w=\S|\w_\w|\w\(\)|\{\"",
     re.IGNORECASE,
 )
 _ABOUT_SOMEBODY = re.compile(r"\b(?:todo|fixme|note|by|ask|cc|from|to|for|at|with|thanks(?: to)?)[(: ]{1,2}\Z", re.I)
@@ -83,7 +83,8 @@ class TechnicalNames:
             return is_worded and (
                 len(parts) > 2 or word.folded in self._in_code or self._is_about_software or any(map(is_term, parts))
             )
-        if not self._is_about_software or word.text.istitle() or word.is_everyday:
+        is_error_code = word.text.isupper() and word.folded.startswith("no") and is_term(word.folded[2:])
+        if not (self._is_about_software or is_error_code) or word.text.istitle() or word.is_everyday:
             return False
         if word.text.islower() and not self._document.is_cased:
             return False

@@ -73,6 +73,8 @@ class RestOfKeys(Recognizer):
             inside = overlapping(keys, *run.span())
             for gap in gaps(Span(*run.span()), inside) if any(key.end - key.start >= 8 for key in inside) else ():
                 for piece in _PIECE.finditer(document.text, *gap):
+                    if piece.start() == run.start() and piece[0].isalpha() and run[0].startswith("=", len(piece[0])):
+                        continue  # It is the key's name.
                     if not piece[0].isdecimal() and not is_technical(piece[0]) and _worded_share(piece[0]) < 0.5:
                         yield Found(*piece.span(), Kind.CODE)
 
