@@ -13,13 +13,10 @@ from orchestration.scripts.script import Scripted, read_script
 from orchestration.scripts.session import Session
 from orchestration.terminal import note, progress_bars, show
 from splitveil.errors import BadInput
-from user_node.settings import TrainingSettings
 
 DEMO_SCRIPT = Path(__file__).parents[1] / "demo.yaml"
 DEMO_SCHEMES = ("plain", "tag", "standin")
-# A third of the usual steps is enough to fool the inverter, and a few tokens show sealed at work.
-TAG_TRAINING = TrainingSettings(steps=56)
-SEALED_TOKENS = 8
+SEALED_TOKENS = 8  # A few tokens show sealed at work.
 
 
 @node_flags("model", "split", "device")
@@ -30,10 +27,6 @@ def demo(options: NodeOptions, home: HomePath = DEFAULT_HOME) -> None:
         for settings, turns in read_script(DEMO_SCRIPT, {"scheme": scheme, "run": run}):
             script.append(Scripted(settings.model_copy(update={"index": len(script)}), turns))
     with processes.running(Home(home), options), closing(Session(Home(home))) as session:
-        if session.check("tag", {}).untrained:
-            with progress_bars() as progress:
-                summary = session.train("tag", TAG_TRAINING, progress)
-            note(f"Trained {summary}.")
         play(session, script)
         settings, turns = script[0]
         try:
