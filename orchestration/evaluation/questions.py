@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
+from orchestration.audit.scoring.statistics import exact_bounds
 from splitveil.errors import BadInput, explain
 from splitveil.files import read_text
 from splitveil.progress import Progress, tracked
@@ -108,6 +109,10 @@ def compare_answers(
     own, plain = hits.mean(0).tolist()
     resampled = np.random.default_rng(0).multinomial(len(hits), np.full(len(hits), 1 / len(hits)), RESAMPLES) @ hits
     low, high = np.quantile(resampled[:, 0] / np.maximum(resampled[:, 1], 1), [0.025, 0.975]).tolist()
+    if plain and not (hits[:, 0] != hits[:, 1]).any():
+        # Resampling cannot show a difference that did not occur, though a larger sample might hold some.
+        unseen = exact_bounds(0, len(hits))[1] / plain
+        low, high = max(1 - unseen, 0), 1 + unseen
     figures = {"questions": len(hits), "refused": results[::2].count(None), "answers_found": own}
     share = {"share_of_plain": own / plain, "share_low": low, "share_high": high} if plain else {}
     return figures | {"plain_answers_found": plain} | share

@@ -38,3 +38,4 @@ def test_questions_are_scored_beside_plain(tmp_path, client, tiny_folder):
     settings = ConversationSettings(policy={"base": "marked"}, max_new_tokens=12)
     figures = evaluate(tmp_path, tiny_folder, settings, questions=tmp_path / "questions.jsonl")
     assert (figures["answers_found"], figures["plain_answers_found"], figures["share_of_plain"]) == (0.5, 0.5, 1)
+    assert figures["share_low"] == 0 and figures["share_high"] > 2  # Two questions can show next to nothing.
