@@ -1,6 +1,6 @@
 """This times the peer of the split, llama.cpp, by its own benchmark program and on the same weights and lengths."""
 
-import json
+import re
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +11,7 @@ from splitveil.errors import BadInput, Fault
 
 EXACT_FORMATS = "F32", "BF16"
 FORMATS = *EXACT_FORMATS, "Q8_0"
+ATTEMPTS = 3  # It sometimes exits before its logging thread has printed the result.
 
 
 def check_program(program: Path) -> None:
@@ -56,11 +57,13 @@ def time_llama_cpp(program: Path, weights: Path, threads: int, count: int, promp
     steps = max(reply - 1, 0)
     sizes = {"-t": threads, "-c": count * (prompt + reply + 256), "-npp": prompt, "-ntg": steps, "-npl": count}
     command = [str(program.absolute()), "-m", str(weights), "--output-format", "jsonl"]
-    done = subprocess.run(
-        command + [str(part) for pair in sizes.items() for part in pair], capture_output=True, text=True
-    )
-    if done.returncode or "{" not in done.stdout:
-        raise Fault("llama.cpp failed: " + done.stderr.strip().rpartition("\n")[2])
-    # With no step to decode, it prints a rate that is not JSON.
-    row = json.loads(done.stdout[done.stdout.index("{") :].replace("-nan", "NaN").replace("nan", "NaN"))
-    return {"seconds": row["t"], "tokens": count * (steps + 1), "decode_seconds": row["t_tg"], "decoded": count * steps}
+    command += [str(part) for pair in sizes.items() for part in pair]
+    for _ in range(ATTEMPTS):
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise Fault(f"llama.cpp failed with status {done.returncode}: " + done.stderr.strip().rpartition("\n")[2])
+        # Its line is no JSON when a rate is nan, as it is with no step to decode.
+        if times := re.search(r'"t_tg": ([\d.]+).*"t": ([\d.]+)', done.stdout):
+            counts = {"tokens": count * (steps + 1), "decoded": count * steps}
+            return {"seconds": float(times[2]), "decode_seconds": float(times[1]), **counts}
+    raise Fault(f"{program} printed no timing; is it llama-batched-bench?")
