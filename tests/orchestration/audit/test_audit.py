@@ -122,7 +122,7 @@ def test_the_ledgers_positions_are_where_the_states_really_are(tiny, truths):
             segment.tokens[0] for segment in prompt.segments
         ]
         expected = tiny.stack.encode(torch.tensor([tokens]), SPLIT)[0]
-        torch.testing.assert_close(prompt.view.states[: len(tokens)], expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(prompt.view.states[: len(tokens)], expected.cpu(), atol=1e-4, rtol=1e-4)
 
 
 def test_the_plain_control_fails_when_the_attacks_are_blind(client, public):

@@ -22,6 +22,8 @@ def smallest(trial):
     sizes = SMALLEST | {"prompt_tokens": min(trial.prompt_tokens, 12)}
     if trial.scheme == "mixed":
         sizes["hyperparameters"] = {}  # Encoders that start far apart give noise until they have been trained for long.
+    if trial.scheme == "head-only":
+        sizes["conversations"] = 12  # Two prompts of two tokens are too few to show a rate.
     return trial.model_copy(update=sizes)
 
 

@@ -28,8 +28,8 @@ class Int8Bert:
         config = json.loads(config_file.read_text(encoding="utf-8"))
         self.labels: list[str] = [config["id2label"][str(index)] for index in range(len(config["id2label"]))]
         options = onnxruntime.SessionOptions()
-        # Half the cores are left to other requests, and idle threads do not spin on them.
-        options.intra_op_num_threads = min(_MOST_THREADS, max(1, (os.cpu_count() or 1) // 2))
+        # Idle threads must not spin, since other requests and the model need the cores too.
+        options.intra_op_num_threads = min(_MOST_THREADS, os.cpu_count() or 1)
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         with safe_open(weights_file, "np") as checkpoint:
             graph = _Graph(checkpoint)
