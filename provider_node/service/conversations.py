@@ -15,6 +15,7 @@ from splitveil.model.engine import Engine, Job
 from splitveil.storage.limits import LOG
 from splitveil.v1 import provider_pb2 as wire
 from splitveil.wire.authenticator import Caller
+from splitveil.wire.codec import continues, end_of
 
 
 @dataclass(eq=False)
@@ -28,10 +29,6 @@ class Conversation:
     end: int = 0  # of the last step, without its guesses
     failure: Exception | None = None  # of a step that came in a Decode call
     busy: threading.Lock = field(default_factory=threading.Lock)  # Two steps at once would write over each other.
-
-    def continues_with(self, request: wire.ConverseRequest) -> bool:
-        """Says whether this is the next step of a reply that has begun."""
-        return 0 < request.start == self.end + request.taken and request.states.shape[:1] == [1 + request.guesses]
 
     def raise_failure(self) -> None:
         if self.failure:
@@ -57,7 +54,7 @@ class Conversations:
         with conversation.busy:
             conversation.raise_failure()
             opens = not conversation.end
-            if not opens and not conversation.continues_with(request):
+            if not opens and not continues(request, conversation.end):
                 LOG.check(self._log.path.parent)  # A reply that has begun may end, and a new turn is refused.
             self._engine.start([job := self._job(conversation, request)])
             reply = self._decoder.reply(request, job)
@@ -85,7 +82,7 @@ class Conversations:
             started, answered = [], []
             for own, request in taken:
                 with _failing(own):
-                    if not own.continues_with(request) or request.top or own.route.HasField("leave"):
+                    if not continues(request, own.end) or request.top or own.route.HasField("leave"):
                         raise BadInput("a Decode call holds only the next steps of replies, which ask for a token")
                     started.append((own, request, self._job(own, request)))
             self._engine.start([job for _, _, job in started])
@@ -99,7 +96,7 @@ class Conversations:
 
     def _job(self, conversation: Conversation, request: wire.ConverseRequest) -> Job:
         job = self._decoder.job(request, conversation.route, conversation.lease)
-        conversation.end = request.start + request.states.shape[0] - request.guesses
+        conversation.end = end_of(request)
         return job
 
 

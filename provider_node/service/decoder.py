@@ -9,7 +9,7 @@ from splitveil.model.engine import Engine, Job
 from splitveil.model.sampling import check_sampling, sample
 from splitveil.model.slice import ModelSlice
 from splitveil.v1 import provider_pb2 as wire
-from splitveil.wire.codec import check_given, is_finite, pack, unpack_as
+from splitveil.wire.codec import check_given, end_of, is_finite, pack, unpack_as
 
 
 class Decoder:
@@ -43,7 +43,7 @@ class Decoder:
         output = _finite(job.result.result())
         if job.route[2] is not None:
             return wire.ConverseReply(states=pack(output))
-        rows = enumerate(output.numpy(), request.start + request.states.shape[0] - request.guesses)
+        rows = enumerate(output.numpy(), end_of(request))
         token, *later = (sample(logits, request.sampling, position) for position, logits in rows)
         reply = wire.ConverseReply(token=token, after_guesses=later)
         if request.top:

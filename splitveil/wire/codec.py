@@ -126,6 +126,16 @@ def check_size(size: int, most_bytes: int) -> None:
         raise BadInput(f"a message may hold at most {most_bytes >> 20} MiB")
 
 
+def end_of(step: wire.ConverseRequest) -> int:
+    """Gives the position that follows a step's states, without its guesses."""
+    return step.start + step.states.shape[0] - step.guesses
+
+
+def continues(step: wire.ConverseRequest, end: int) -> bool:
+    """Says whether this is the next step of a reply whose last step had this `end_of`."""
+    return 0 < step.start == end + step.taken and step.states.shape[:1] == [1 + step.guesses]
+
+
 def chain(previous: bytes, request: bytes) -> bytes:
     """Names a request and all before it in its call. Both sides can work it out, so no identifier travels."""
     return hashlib.sha256(previous + request).digest()

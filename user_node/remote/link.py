@@ -11,7 +11,7 @@ from torch import Tensor
 from splitveil.errors import BadInput, Fault
 from splitveil.progress import Progress, silent
 from splitveil.v1 import provider_pb2 as wire
-from splitveil.wire.codec import CHUNK_BYTES, chain, pack, pieces, reassembled, unpack_as
+from splitveil.wire.codec import CHUNK_BYTES, chain, continues, end_of, pack, pieces, reassembled, unpack_as
 from splitveil.wire.transport import calling
 from user_node.records.ledger import ConversationLedger, RequestRow
 from user_node.remote.connection import next_reply
@@ -111,11 +111,10 @@ class ConverseStream:
         self._remote.check_fits(len(body))
         row = self._ledger.row(chain(self._sent[-1][1].digest if self._sent else b"", body))
         self._sent.append((body, row))
-        continues = request.start == self._end + request.taken and request.states.shape[0] == 1 + request.guesses
-        self._end = request.start + request.states.shape[0] - request.guesses
+        is_next, self._end = continues(request, self._end), end_of(request)
         with calling(self._remote.name), self._remote.distrusted():
             try:
-                if continues and self._handle and len(self._remote.replying) > 1 and len(body) < CHUNK_BYTES:
+                if is_next and self._handle and len(self._remote.replying) > 1 and len(body) < CHUNK_BYTES:
                     return self._send_with_others(request, row)
                 self._ledger.add_request(row)
                 for piece in pieces(request):
