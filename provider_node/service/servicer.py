@@ -83,14 +83,9 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
     def Decode(self, request: wire.DecodeRequest, context: grpc.ServicerContext) -> wire.DecodeReply:
         """It has no call of its own in the log, unless a step names no open conversation."""
         with self._logged("Converse", context, replies_only=True) as (note, caller):
-
-            def note_stray(direction: str, message: Message | str) -> None:
-                LOG.check(self._log.path.parent)
-                note(direction, message)
-
             if len(request.steps) > self.model_info.limits.conversations:
                 raise BadInput("a Decode call holds more steps than this client may have conversations")
-            return wire.DecodeReply(replies=self._conversations.decode(caller, request.steps, note_stray))
+            return wire.DecodeReply(replies=self._conversations.decode(caller, request.steps, note))
 
     def Step(self, requests: Iterable[wire.StepRequest], context: grpc.ServicerContext) -> Iterator[wire.StepReply]:
         with self._logged("Step", context) as (note, caller):
@@ -155,6 +150,8 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
 
         def note(direction: str, message: Message | str) -> None:
             nonlocal call
+            if replies_only and call is None:  # Replies may go on at the log's limit, but may add no call of their own.
+                LOG.check(self._log.path.parent)
             try:
                 call = call or self._log.open_call(
                     method, caller.name, caller.certificate, model_info.model, model_info.split

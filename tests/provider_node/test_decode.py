@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from threading import Barrier
 
+import grpc
 import pytest
 import torch
 from nodes import provider
@@ -13,6 +14,7 @@ from provider_node.evidence.streams import digests_of
 from provider_node.log.methods import CallKind
 from provider_node.service.config import ProviderConfig
 from splitveil.errors import BadInput
+from splitveil.storage.limits import LOG
 from splitveil.v1 import provider_pb2 as wire
 from splitveil.wire.codec import pack
 from user_node.remote.link import ConverseStream
@@ -99,3 +101,14 @@ def test_another_clients_conversation_a_second_step_and_a_rewind_get_no_reply_an
             if row.call.rpc.conversation and row.direction == "request"
         ]
         assert sorted(logged) == [("other", 3), ("owner", 0), ("owner", 1), ("owner", 3), ("owner", 4)]
+
+
+def test_at_the_logs_limit_a_reply_goes_on_and_a_refused_call_adds_no_row(client, log):
+    stream, state = opened(client.remote, torch.randn(3, WIDTH)), torch.randn(1, WIDTH)
+    LOG.set_limit(log.path.parent, 1)
+    assert client.remote.stub.Decode(wire.DecodeRequest(steps=[step(stream, 3, state)])).replies
+    rows, stray = len(list(log)), wire.DecodeRequest.Step(conversation=1)
+    for steps in ([stray], [stray] * 300):
+        with pytest.raises(grpc.RpcError):
+            client.remote.stub.Decode(wire.DecodeRequest(steps=steps))
+    assert len(list(log)) == rows
