@@ -54,6 +54,12 @@ def gaps(within: Located, covered: Iterable[Located]) -> list[Span]:
     return [*left, Span(cursor, within.end)] if cursor < within.end else left
 
 
+def blanked(text: str, spans: Iterable[Located]) -> str:
+    """Puts spaces in their place, so that positions hold."""
+    kept = gaps(whole := Span(0, len(text)), spans)
+    return Edited(text, [(*gap, " " * (gap.end - gap.start)) for gap in gaps(whole, kept)]).text
+
+
 def overlapping(ordered: Sequence[Span], start: int, end: int) -> Sequence[Span]:
     """`ordered` is sorted and has no overlaps of its own."""
     first = bisect_right(ordered, start, key=lambda span: span.end)

@@ -147,3 +147,12 @@ def test_a_misspelt_name_is_flagged():
     chat = Chat()
     misspelt = chat.send("Ask Ottoline")[4:-1] + "q"
     assert chat.restore(f"Ask {misspelt} now") == f"Ask {misspelt} now" and misspelt in chat.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "garble", [lambda name: name[:3] + "m" + name[6:], lambda name: name[:-3] + "iv" + name[-3:-1]]
+)
+def test_a_name_that_is_garbled_by_several_letters_is_flagged(garble):
+    chat = Chat()
+    garbled = garble(max(chat.send("Marta Okonjo met Tobias Wrenfield").split(), key=len))
+    assert chat.restore(f"It was {garbled}.") == f"It was {garbled}." and garbled in chat.warnings[0]

@@ -14,6 +14,8 @@ import pytest
 import yaml
 from scopes import Chat
 
+from user_node.standin.restore.arguments import NotRestored
+
 KEY = base64.encodebytes(random.Random(0).randbytes(798)).decode()
 PEM = f"# The server's key\n-----BEGIN RSA PRIVATE KEY-----\n{KEY}-----END RSA PRIVATE KEY-----\n"
 YAML = "database:\n  password: |\n    elderflower\n  port: 5432\n"
@@ -75,6 +77,31 @@ def test_addresses_share_a_subnet_as_the_real_ones_do():
     wider = chat.send("Route 172.20.0.0/16").split()[-1]
     assert [ip_address(each) in ip_network(wider) for each in sent[:4]] == [True, True, True, False]
     assert chat.call(route=wider) == {"route": "172.20.0.0/16"}
+
+
+@pytest.mark.parametrize("host", ["172.20.30.41", "10.42.3.1", "81.2.69.201", "2a01:4f8:c2c:12::5"])
+def test_a_network_of_any_size_moves_with_its_hosts(host):
+    chat, bits = Chat(), ip_address(host).max_prefixlen
+    moved = ip_address(chat.send(f"ssh {host}").split()[-1])
+    for length in range(9, bits, bits // 32):
+        real = ip_network(f"{host}/{length}", strict=False)
+        sent = ip_network(chat.send(f"Route {real}").split()[-1])
+        assert moved in sent and sent.prefixlen == length
+        assert chat.call(route=str(sent)) == {"route": str(real)}
+    assert chat.send(other := "Allow 0.0.0.0/0, 10.0.0.0/8 and 192.168.0.0/16.") == other
+
+
+def test_a_new_address_in_a_moved_network_is_not_passed_off_as_real():
+    chat = Chat()
+    *_, host, _, network = chat.send("The host 172.31.17.9 in 172.31.0.0/16").split()
+    new = next(each for each in ip_network(network).subnets(new_prefix=24) if ip_address(host) not in each)
+    assert chat.restore(f"Use {new}.") == f"Use {new}." and str(new) in " ".join(chat.warnings)
+    with pytest.raises(NotRestored):
+        chat.call(subnet=str(new))
+
+
+def test_numbers_that_count_up_with_nothing_after_them_are_no_line_numbers():
+    assert "4417" not in Chat().send("PIN codes:\n4417\n4418\n4419")
 
 
 def test_a_key_in_json_keeps_its_first_and_last_lines():

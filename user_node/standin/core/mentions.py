@@ -24,6 +24,7 @@ from user_node.standin.text.dates import MONTHS, as_date
 from user_node.standin.text.frequencies import zipf
 from user_node.standin.text.matcher import Entry
 from user_node.standin.text.numbers import SHORTEST_LONG, names_last_digits, names_something
+from user_node.standin.text.people import is_also_a_thing
 from user_node.standin.text.places import is_known_place
 from user_node.standin.text.quantities import is_quantity
 from user_node.standin.text.spelling import LETTERS, core, fold, joined
@@ -47,7 +48,13 @@ _SECRET_CUE = re.compile(
 _POSTAL_CUE = re.compile(
     r"(?:(?i:zip|code|plz|postal|\bno|number|apt|suite|unit|\bat|\bis)\W{1,4}|[\w,] [A-Z]\w++,? )\Z"
 )
-_AS_A_WORD = re.compile(r"\b(?:an?|the|this|that|my|your|our|some|of|import|from|class|def)\s\Z", re.IGNORECASE)
+_ARTICLE = re.compile(r"\b(?:an?|the|this|my|your|our|some|import|class|def)\s\Z", re.IGNORECASE)
+_PREPOSITION = re.compile(r"\b(?:that|of|from)\s\Z", re.IGNORECASE)
+_USER_FOLLOWS = re.compile(r"(?:\b(?:home|Users)[/\\]{1,2}|\s[@~])\Z")
+_OPERAND_BEFORE = re.compile(r"(?:\w[(\[][^()\[\]\n]*|\w=|[\w)\]] [-+*/%=<>!]=? )(?<![\"'])\Z")
+_NUMBER_CUE = re.compile(
+    r"(?:pin|code|pass|secret|otp|cvv|lock|log_?in|auth|verif|account|card|(?:(?<![a-z])|(?-i:(?=I)))id\b).*\Z", re.I
+)
 
 
 class Lexicon(Protocol):
@@ -62,6 +69,8 @@ def _is_in_code(text: str, start: int, end: int) -> bool:
 
 def _is_a_name(text: str, start: int, end: int) -> bool:
     """A capital makes a word a name, but not in code, in a heading, or where it merely opens a sentence."""
+    if _USER_FOLLOWS.search(text, max(0, start - 8), start) and not re.match(r"[(.]\w", text[end : end + 2]):
+        return True
     if not text[start:end].istitle() or _is_in_code(text, start, end) or re.match(" [A-Z][a-z]", text[end : end + 3]):
         return False
     if _AS_A_MONTH.search(text, max(0, start - 7), end):
@@ -73,9 +82,25 @@ def _is_a_secret(text: str, start: int, end: int) -> bool:
     return bool(_SECRET_CUE.search(text, max(0, start - 30), start)) and not _IN_CODE_AFTER.match(text, end)
 
 
+def _is_a_word(text: str, start: int, end: int) -> bool:
+    return bool(_ARTICLE.search(text, max(0, start - 8), start)) or _is_in_code(text, start, end)
+
+
+def _is_no_word(text: str, start: int, end: int) -> bool:
+    is_capitalised = text[start].isupper() and not _is_in_code(text, start, end)
+    return is_capitalised or not _is_a_word(text, start, end) or _is_a_name(text, start, end)
+
+
 def _is_out_of_place(text: str, start: int, end: int) -> bool:
-    is_a_word = _AS_A_WORD.search(text, max(0, start - 8), start) or _is_in_code(text, start, end)
+    is_a_word = _PREPOSITION.search(text, max(0, start - 8), start) or _is_a_word(text, start, end)
     return not is_a_word or _is_a_secret(text, start, end)
+
+
+def _is_that_number(text: str, start: int, end: int) -> bool:
+    """Code is full of small numbers, so there a name on the line has to say that one is more than that."""
+    before = text[max(0, start - 60) : start]
+    is_operand = _OPERAND_BEFORE.search(before) and not _NUMBER_CUE.search(before)
+    return not is_operand and names_something(text, start, end)
 
 
 def _is_in_an_address(text: str, start: int, end: int) -> bool:
@@ -88,6 +113,8 @@ CONDITIONS: dict[str, Callable[[str, int, int], bool]] = {
     "capitalised": lambda text, start, end: not text[start].islower(),
     "as a name": _is_a_name,
     "as a secret": _is_a_secret,
+    "no word": _is_no_word,
+    "as that number": _is_that_number,
     "out of place": _is_out_of_place,
     "no quantity": names_something,
     "in an address": _is_in_an_address,
@@ -124,10 +151,12 @@ def of_detected(value: str, kind: Kind, lexicon: Lexicon) -> list[Entry]:
             return None
         if is_particle(word, value) or (kind != Kind.PERSON and (lexicon.is_ordinary(word) or _is_well_known(word))):
             return None
-        return "as a name" if lexicon.is_ordinary(word) else ""
+        return "as a name" if lexicon.is_ordinary(word) else "no word" if is_also_a_thing(word) else ""
 
-    words, only = re.findall(LETTERS, value), ""
-    if _is_made_of_words(value, lexicon) and kind in WORDED:
+    words, only = re.findall(LETTERS, value), "no word" if kind in WORDED and is_also_a_thing(value) else ""
+    if kind == Kind.NUMBER:
+        only = "as that number"
+    elif _is_made_of_words(value, lexicon) and kind in WORDED:
         only = "as a name" if len(words) == 1 else "capitalised"
     elif _is_made_of_words(value, lexicon):
         is_rare = lexicon.is_ordinary(value) and zipf(value) < 4.5 and not listed(value, "known_terms")
@@ -175,7 +204,7 @@ def _is_well_known(word: str) -> bool:
 def _whole(value: str, kind: Kind, only: str) -> Iterator[Entry]:
     inner, key = value[core(value)], joined(value)
     if kind == Kind.NUMBER:
-        yield Entry(inner, kind, only="no quantity" if len(inner) < SHORTEST_LONG else "")
+        yield Entry(inner, kind, only=(only or "no quantity") if len(inner) < SHORTEST_LONG else "")
     elif kind in DATES:
         yield Entry(inner, kind, only="no other year" if kind == Kind.DATE else "personal date")
     elif len(key) > 1 or not key.isascii():

@@ -18,7 +18,7 @@ from user_node.standin.text.spelling import HAN, IP_ADDRESS, atoms, core, joined
 
 # The vault stores these names.
 RUNS, LAST_DIGITS, GROUP = "runs", "last digits", "group"
-SUBNET, NETWORK, OWNER, SHORT_FORM, DAY = "subnet", "network", "owner", "short form", "day"
+SUBNET, OWNER, SHORT_FORM, DAY = "subnet", "owner", "short form", "day"
 FORM_KINDS = {"number": Kind.NUMBER, "email": Kind.EMAIL, "code": Kind.CODE}
 MAILBOX_WORD = re.compile(r"[^._+-]+")
 _CHINESE_NAME = re.compile(f"([{HAN}]{{1,2}}?)([{HAN}]{{1,2}})")
@@ -90,9 +90,6 @@ def _of_number(real: str, stand_in: str, dialled: int) -> Iterator[Entry]:
 def _of_code(real: str, stand_in: str) -> Iterator[Entry]:
     if IP_ADDRESS.fullmatch(stand_in):
         yield Entry(real.rpartition(".")[0], Kind.CODE, stand_in.rpartition(".")[0], SUBNET)
-        # The detectors take such a network for everybody's, but it must move with its hosts.
-        network, sent_network = (each.rsplit(".", 2)[0] + ".0.0/16" for each in (real, stand_in))
-        yield Entry(network, Kind.CODE, sent_network, NETWORK)
     elif len(real) == len(stand_in) and _HASH.fullmatch(stand_in):
         cuts = (count for count in _ABBREVIATED if stand_in[count - 1] != "-")
         yield from (Entry(real[:count], Kind.CODE, stand_in[:count]) for count in cuts)

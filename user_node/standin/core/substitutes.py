@@ -15,7 +15,7 @@ from user_node.rng import KeyedRandom
 from user_node.standin.core import generator
 from user_node.standin.core.formats import code_format, number_format
 from user_node.standin.core.generator import DOMAIN
-from user_node.standin.core.networks import in_other_network, is_ip_address
+from user_node.standin.core.networks import as_network, in_other_network
 from user_node.standin.core.parts import DAY, FORM_KINDS, MAILBOX_WORD, RUNS, pairs_in, spaced
 from user_node.standin.core.shape import kind_of, pieces
 from user_node.standin.kinds import DATES, WORDED, Kind, Origin
@@ -95,7 +95,7 @@ class Substitutes:
             return self._unused(generator.word, is_detected and f"host {fold(value)}").lower() + DOMAIN
         if kind == Kind.EMAIL:
             return self._email(value, is_detected)
-        if is_detected and is_ip_address(value):
+        if is_detected and as_network(value):
             address = in_other_network(value, self._derived.child("network"))
             if joined(address) not in self._taken:
                 return address

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from user_node.pacing import cached_property
 from user_node.standin.core.mentions import CONDITIONS, LITERAL
+from user_node.standin.core.networks import Network, as_network, networks_in
 from user_node.standin.core.parts import RUNS
 from user_node.standin.kinds import DATES, Kind
 from user_node.standin.text.dates import find_dates
@@ -36,6 +38,7 @@ class Watchlist:
             else:
                 phrases.append((key, entry))
         self._matcher = Matcher(phrases)
+        self._codes = [entry for _, entry in phrases if entry.kind == Kind.CODE and not entry.marked]
 
     def find(self, text: str) -> list[Mention]:
         found = [
@@ -47,7 +50,7 @@ class Watchlist:
         found += (Mention(*run) for run in self._runs.within(text))
         for entry in self._signs:
             found += (Mention(*each.span(), entry) for each in re.finditer(re.escape(entry.source), text))
-        found += self._dates_in(text)
+        found += [*self._dates_in(text), *self._networks_in(text)]
         return longest(each for each in found if CONDITIONS.get(each.entry.only, lambda *_: True)(text, *each[:2]))
 
     def _dates_in(self, text: str) -> Iterator[Mention]:
@@ -57,6 +60,16 @@ class Watchlist:
                 # Digits that could be read both ways may be another day.
                 if entry.marked or len(days) == 1 or text[written.start : written.end] == entry.source:
                     yield Mention(written.start, written.end, entry)
+
+    def _networks_in(self, text: str) -> Iterator[Mention]:
+        """The detectors take a network for everybody's, but it must move with its hosts."""
+        for written, network in networks_in(text) if self._codes and re.search(r"[\d:]/\d", text) else ():
+            if "/" in written[0] and any(map(network.overlaps, self._hosts)):
+                yield Mention(*written.span(), Entry(written[0], Kind.CODE, is_part=True))
+
+    @cached_property
+    def _hosts(self) -> list[Network]:
+        return [host for entry in self._codes if (host := as_network(entry.source))]
 
 
 def keyed(entries: Iterable[Entry]) -> list[tuple[str, Entry]]:

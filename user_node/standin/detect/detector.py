@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from splitveil.errors import Fault
 from splitveil.plugins import discover, loaded
-from user_node.messages.spans import Span
+from user_node.messages.spans import Span, blanked
 from user_node.pacing import checkpoint
 from user_node.policy import Policy
 from user_node.standin.core.found import merged, remainder
@@ -19,7 +19,7 @@ from user_node.standin.detect.names.well_known import private_names
 from user_node.standin.detect.ner import Tagger, run_model
 from user_node.standin.detect.own_model import OwnModel
 from user_node.standin.detect.reading import lexicon
-from user_node.standin.detect.reading.document import Document, blanked
+from user_node.standin.detect.reading.document import Document
 from user_node.standin.detect.reading.language import foreign_passages
 from user_node.standin.detect.recognizer import Recognizer, Stage
 from user_node.standin.detect.values.checked_numbers import CheckedNumbers, SpokenNumbers
@@ -39,7 +39,7 @@ from user_node.standin.detect.values.personal_dates import PersonalDates
 from user_node.standin.kinds import WORDED, Found, Kind
 from user_node.standin.text.calendar import Calendar
 from user_node.standin.text.dates import MONTHS, WrittenDate, find_dates
-from user_node.standin.text.layout import without_prefixes
+from user_node.standin.text.layout import prefixes
 from user_node.standin.text.matcher import Entry, Matcher, longest
 from user_node.standin.text.people import is_frequent, is_name
 from user_node.standin.text.spelling import atoms, core, folded_atoms, joined, stands_apart
@@ -95,7 +95,7 @@ class Detector:
         found = list(self._users_own(text))
         if self._policy.base == "marked":
             return found
-        text = without_prefixes(text)
+        text = blanked(text, prefixes(text))
         document = Document(text, self._tagger, calendar, strict=self._policy.base == "strict")
         code = [Span(*run.span()) for run in re.finditer(rb"[^\0]+", document.code)]
         document.passages = foreign_passages(blanked(text, [*code, *not_prose]), self._policy.languages)
@@ -106,7 +106,7 @@ class Detector:
         found = list(self._users_own(text))
         if self._policy.base == "marked":
             return found
-        text = without_prefixes(text)
+        text = blanked(text, prefixes(text))
         document = Document(text, self._tagger, Calendar(timedelta()), strict=self._policy.base == "strict")
         return found + self._not_allowed(text, _run(RECOGNIZERS, Stage.VALUES, document))
 

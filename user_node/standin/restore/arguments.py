@@ -8,12 +8,13 @@ from user_node.messages.literals import Quoting, is_json
 from user_node.messages.spans import Span, overlapping
 from user_node.messages.syntax import for_command
 from user_node.messages.view import View
+from user_node.standin.restore.damage import FEW_STAND_INS
 from user_node.standin.restore.originals import SMALL_CHANCE, Match, is_near
 from user_node.standin.restore.quotations import Passage, quoted, sources_of
 from user_node.standin.restore.restorer import StandInRestorer
 
 _ENOUGH_CONTEXT = 4  # characters
-_TINY_CHANCE, _FEW_STAND_INS = 0.001, 100
+_TINY_CHANCE = 0.001
 
 
 class NotRestored(Fault):
@@ -46,8 +47,8 @@ class ArgumentsRestorer(StandInRestorer):
             raise NotRestored("hold a stand-in that may mean more than one thing")
         is_valid = is_json(self.written)
         is_cut = opens_json(self.written) and not is_valid and self._ends_inside_a_stand_in()
-        if is_cut or ((self._sight or self._sent.damage.count <= _FEW_STAND_INS) and self._damaged()):
-            raise NotRestored("hold what looks like a stand-in that the model cut short or misspelt")
+        if is_cut or ((self._sight or self._sent.damage.count <= FEW_STAND_INS) and self._damaged()):
+            raise NotRestored("hold what looks like a stand-in that the model cut short or changed")
         if is_valid and not is_json(self.restored):
             raise NotRestored("would not be valid JSON with the real values")
         return self.restored

@@ -17,7 +17,6 @@ from user_node.standin.core.parts import (
     DAY,
     GROUP,
     LAST_DIGITS,
-    NETWORK,
     OWNER,
     RUNS,
     SHORT_FORM,
@@ -173,7 +172,7 @@ def _originals(message: Sent) -> list[tuple[str, Original]]:
         whole, *parts = pairs_in(real, stand_in, kind)
         own = message.view.value(inside(places[0], stand_in), verbatim=kind == Kind.CODE)
         # A number's groups are not restored, since any other number would share one with some stand-in.
-        unused = (RUNS, DAY, GROUP) if kind == Kind.NUMBER else (RUNS, DAY, NETWORK)
+        unused = (RUNS, DAY, GROUP) if kind == Kind.NUMBER else (RUNS, DAY)
         for pair in (whole._replace(source=own), *(each for each in parts if each.only not in unused)):
             spans[pair._replace(source=pair.target, target=pair.source)] += places
     return [

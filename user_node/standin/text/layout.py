@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 
-from user_node.messages.spans import Span
+from user_node.messages.spans import Span, blanked
 
 _LINE_NUMBER = re.compile(r"^(?:[\w./-]++[:-](?=\d))?[ ]*+(?P<number>\d{1,6})(?:\t|→|[ ]?[|│:]|-|[ ]{2}|\r?$)", re.M)
 _HUNK = re.compile(r"^@@ -\d[^\n]*+(?:\n[ +\\-][^\n]*+)++", re.MULTILINE)
 _DIFF_MARK = re.compile(r"(?<=\n)[+-]")
+_REST_OF_LINE = re.compile(r"[ \t]*+\S")
 _BREAK = re.compile(r"[ \t\r]*+\n\s*+")
 
 
@@ -19,15 +19,7 @@ def prefixes(text: str) -> list[Span]:
 
 
 def margins(text: str) -> list[Span]:
-    return [Span(*each.span()) for each in _BREAK.finditer(without_prefixes(text))]
-
-
-def without_prefixes(text: str) -> str:
-    """Puts spaces in their place, so that positions hold."""
-    characters = list(text)
-    for start, end in prefixes(text):
-        characters[start:end] = " " * (end - start)
-    return "".join(characters)
+    return [Span(*each.span()) for each in _BREAK.finditer(blanked(text, prefixes(text)))]
 
 
 def heading_of(text: str, at: int) -> str:
@@ -44,13 +36,16 @@ def heading_of(text: str, at: int) -> str:
 
 def _line_numbers(text: str) -> Iterator[Span]:
     """Numbers that count the lines are a listing's, unless a heading above makes them a table's first column."""
-    is_table = None
-    for one, two in pairwise(_LINE_NUMBER.finditer(text)):
-        if int(two["number"]) != int(one["number"]) + 1 or text.count("\n", one.end(), two.start()) != 1:
-            is_table = None
-            continue
-        if is_table is None:
-            above = text[max(0, one.start() - 400) : one.start()].rstrip("\r\n-+| ").rpartition("\n")[2]
-            is_table = bool(re.search(r"\w(?:\t| ?\| ?|  )\w", above)) and not _LINE_NUMBER.match(above)
-        if not is_table:
-            yield from (Span(*one.span()), Span(*two.span()))
+    runs: list[list[re.Match[str]]] = []
+    for line in _LINE_NUMBER.finditer(text):
+        last = runs[-1][-1] if runs else None
+        if last and int(line["number"]) == int(last["number"]) + 1 and text.count("\n", last.end(), line.start()) == 1:
+            runs[-1].append(line)
+        else:
+            runs.append([line])
+    for run in (each for each in runs if len(each) > 1):
+        above = text[max(0, run[0].start() - 400) : run[0].start()].rstrip("\r\n-+| ").rpartition("\n")[2]
+        is_table = re.search(r"\w(?:\t| ?\| ?|  )\w", above) and not _LINE_NUMBER.match(above)
+        # Numbers with nothing after them are themselves the text.
+        if not is_table and any(_REST_OF_LINE.match(text, line.end()) for line in run):
+            yield from (Span(*line.span()) for line in run)

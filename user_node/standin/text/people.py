@@ -44,6 +44,11 @@ def is_common_name(word: str) -> bool:
     return fold(word) in _common_names()
 
 
+def is_also_a_thing(name: str) -> bool:
+    """Whether a name is also a fairly frequent word or term, as "iris" and "pascal" are."""
+    return zipf(name) >= 3 and not is_common_name(name) and (_is_also_a_word(name) or _names_a_thing(name))
+
+
 def is_frequent(word: str) -> bool:
     return zipf(word) >= 4.5 and not is_common_name(word)
 

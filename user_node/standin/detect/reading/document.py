@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from user_node.messages.spans import Edited, Located, Span, gaps
+from user_node.messages.spans import Located, blanked
 from user_node.pacing import cached_property
 from user_node.standin.detect.ner import Tagger
 from user_node.standin.detect.reading.code import STATEMENT, code_mask
@@ -101,8 +101,3 @@ class Document:
     def gap(self, index: int) -> str:
         """Gives what lies between a word and the next."""
         return self.text[self.words[index].end : self.words[index + 1].start]
-
-
-def blanked(text: str, spans: Sequence[Located]) -> str:
-    kept = gaps(Span(0, len(text)), spans)
-    return Edited(text, [(*gap, " " * (gap.end - gap.start)) for gap in gaps(Span(0, len(text)), kept)]).text

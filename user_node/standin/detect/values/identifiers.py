@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from stdnum import isbn
 
-from user_node.messages.spans import Edited
-from user_node.standin.detect.reading.document import blanked
+from user_node.messages.spans import Edited, blanked
 from user_node.standin.detect.reading.labels import IDENTITY, PHONE
 from user_node.standin.detect.reading.lexicon import is_identifier, is_technical
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer

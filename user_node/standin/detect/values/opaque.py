@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from user_node.messages.spans import Span, gaps, overlapping
+from user_node.messages.spans import Span, blanked, gaps, overlapping
 from user_node.standin.core.found import merged
-from user_node.standin.detect.reading.document import blanked
 from user_node.standin.detect.reading.lexicon import is_identifier, is_placeholder, is_technical, is_word
 from user_node.standin.detect.recognizer import Document, Found, Kind, Recognizer, Stage
 from user_node.standin.text.spelling import atoms
