@@ -11,9 +11,13 @@ BATCH_SIZE, MOST_LAYERS, WARM_UP_STEPS = 16, 8, 50
 RATE_TIMES_WIDTH = 0.2  # The author's keys and inverters, of width 512, are trained at 2e-4 to 4e-4.
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """A CPU without these instructions would only lose by it."""
+    return device.type == "cuda" or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """A GPU trains in bfloat16, several times as fast. Most CPUs would only lose by it."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
 
 
 class CausalInverter(nn.Module):
@@ -26,9 +30,11 @@ class CausalInverter(nn.Module):
         width = sample.shape[-1]
         sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": 4}
         sizes |= {"vocab_size": vocabulary, "num_hidden_layers": min(max(layers, 1), MOST_LAYERS)}
+        attention = "sdpa" if sample.is_cuda else "eager"  # A CPU's fused kernel has a slow gradient in bfloat16.
+        config = AutoConfig.for_model("llama", **sizes)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
-            self.model = AutoModelForCausalLM.from_config(AutoConfig.for_model("llama", **sizes))
+            self.model = AutoModelForCausalLM.from_config(config, attn_implementation=attention)
         # Fresh layers add too little to large states to change them.
         self.register_buffer("scale", sample.float().square().mean(-1).median().sqrt())
         self.to(sample.device).requires_grad_(False)
