@@ -39,4 +39,4 @@ class ReplyText:
         return last
 
     def warnings(self) -> list[str]:
-        return self.restorer.warnings() + [STOPPED_HERE] * self._in_restored.stopped
+        return self.restorer.warnings() + ([STOPPED_HERE] if self._in_restored.stopped else [])

@@ -46,6 +46,8 @@ def by_setting(
             setting["policy"] = _policy_name(entry.settings.policy, policies)
         if models:
             setting |= _split_setting(entry, models[entry.model])
+        if scheme and "objective" in scheme.setting_names and "objective" not in setting:
+            setting["objective"] = "quick"  # The key is from before there was another.
         if len(editions) > 1:  # A plugin that was edited between runs may be another scheme altogether.
             setting["edition"] = editions.index(entry.edition) + 1
         groups.setdefault(repr(sorted(setting.items())), (setting, []))[1].append(each)
@@ -73,7 +75,7 @@ def labels(rows: Sequence[SchemeResult]) -> list[str]:
     for row in rows:
         same_scheme = [other for other in rows if other.scheme == row.scheme]
         peers = [other.settings for other in same_scheme if other.upstream == row.upstream]
-        parts = ["upstream"] * (row.upstream and len(peers) < len(same_scheme))
+        parts = ["upstream"] if row.upstream and len(peers) < len(same_scheme) else []
         parts += [
             f"{name}={value}"
             for name, value in row.settings.items()

@@ -74,7 +74,7 @@ def run_audit(
                 logged = examine(log)
         pruned = _prunes(home)
         if not logged and not home.upstream_record.exists():
-            since = " since it was pruned" * bool(pruned["log"].before)
+            since = " since it was pruned" if pruned["log"].before else ""
             raise BadInput(f"{home.log} holds no conversation{since}; run one first")
         audit = auditor.conclude(budget.name)
         for what, gone in pruned.items():

@@ -92,7 +92,7 @@ def in_words(scheme: SchemeResult) -> list[str]:
         joined = Share(links.recovered or 0, links.low or 0, links.high or 1)
         sentences.append(f"It joined {joined} of the steps rightly; a blind guess joins {percent(links.blind or 0)}.")
     if (kept := scheme.quality.gain_kept) is not None and (error := scheme.quality.gain_kept_error) is not None:
-        useless = " The provider is of no measurable use to it." * (kept <= error)
+        useless = " The provider is of no measurable use to it." if kept <= error else ""
         sentences.append(
             f"It keeps {kept:.0%} ({kept - error:.0%} to {kept + error:.0%}) of what the whole model gains over the "
             f"same network with no provider.{useless}"
@@ -122,7 +122,7 @@ def failed_controls(controls: Sequence[Control]) -> list[str]:
 
 
 def exposure_in_words(exposure: ModelExposure) -> str:
-    head = ", its head among them," * exposure.head
+    head = ", its head among them," if exposure.head else ""
     return (
         f"The provider gave away {exposure.weights:.1%} of the weights of {exposure.model}{head} "
         f"and answered {exposure.gradient_calls} gradient calls."

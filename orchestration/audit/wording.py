@@ -1,6 +1,7 @@
 """This module puts figures into words, each with its interval."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from orchestration.audit.result import METRICS, Interval, Quality, Recovery, SchemeResult, Speed
@@ -35,6 +36,11 @@ class Share(NamedTuple):
         return f"{percent(self.value)} ({self.interval})"
 
 
+def is_ours(settings: Mapping[str, object]) -> bool:
+    """Whether a paper's scheme was trained by our objective, so that its figures say nothing of the paper."""
+    return settings.get("objective") == "quick"
+
+
 class Finding(NamedTuple):
     """This is a few words that answer a question, and the figures behind them."""
 
@@ -52,7 +58,7 @@ def percent(fraction: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'s' if number != 1 else ''}"
 
 
 def _share(value: float, interval: Interval | None, blind: float | None) -> Share:

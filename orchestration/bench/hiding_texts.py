@@ -33,13 +33,13 @@ class Samples:
 
     def take(self, kind: str, characters: int) -> str:
         """Gives whole lines, cut to this length."""
-        lines, size = [_CSV_HEAD] * (kind == "CSV"), 0
+        lines, size = [_CSV_HEAD] if kind == "CSV" else [], 0
         for line in self._lines[kind]:
             lines.append(line)
             if (size := size + len(line)) >= characters:
                 return "".join(lines)[:characters]
         raise BadInput(
-            f"there is not enough {kind} for these sizes" + "; give --prose a longer file" * (kind == "prose")
+            f"there is not enough {kind} for these sizes" + ("; give --prose a longer file" if kind == "prose" else "")
         )
 
     def one_line(self) -> str:

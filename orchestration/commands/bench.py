@@ -72,7 +72,8 @@ def bench(
     elif scheme == "standin":
         from orchestration.bench.hiding import run_hiding_bench, show_hiding_bench
 
-        if given := [*options.for_provider(), *["new-tokens"] * bool(new_tokens), *["round-trip"] * bool(round_trip)]:
+        timings = {"new-tokens": new_tokens, "round-trip": round_trip}
+        if given := [*options.for_provider(), *filter(timings.get, timings)]:
             raise BadInput(f"--{given[0]} is for a split model, and standin is timed in front of an upstream")
         result, show = run_hiding_bench(kilobytes or (1, 10), repeats or 3, prose, presidio), show_hiding_bench
     else:

@@ -46,8 +46,8 @@ def soak(
     for name, (early, late) in growths.items():
         show(f"{name} memory: {early / 2**20:.0f} MiB in the second quarter, {late / 2**20:.0f} in the last")
     failures = [f"{times} conversations ended with: {error}" for error, times in load.errors.items()]
-    failures += ["some tokens or replies were wrong"] * bool(tokens.wrong or strays)
-    failures += ["no token was made"] * (not tokens.checked)
+    failures += ["some tokens or replies were wrong"] if tokens.wrong or strays else []
+    failures += ["no token was made"] if not tokens.checked else []
     failures += [f"the {name} node's memory grew" for name, growth in growths.items() if not growth.flat]
     for failure in failures:
         note(f"soak failed: {failure}", "red")

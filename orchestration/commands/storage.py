@@ -100,5 +100,5 @@ def _size(kept: Storage, given: str) -> int:
 def _show_use(home: Path) -> None:
     for kept, folder in _folders(home).items():
         used, limit = kept.used(folder), kept.limit(folder)
-        full = ", so new calls are refused" * (used >= limit)
+        full = ", so new calls are refused" if used >= limit else ""
         show(f"{kept.about.capitalize()}: {in_units(used)} of {in_units(limit)}{full}.")

@@ -80,8 +80,8 @@ def _as_lists(grid: Grid) -> dict[str, list[Any]]:
 def _general_names(scheme: Scheme) -> list[str]:
     """Names what a grid may vary besides the scheme's own settings, where that makes a difference to the scheme."""
     method = scheme.trainer or scheme.model_trainer
-    names = ["split", "pad" if is_sealed(scheme.name) else "wire"] + ["policy"] * bool(scheme.text_step)
-    names += _TRAINING * bool(method and method.steps)
+    names = ["split", "pad" if is_sealed(scheme.name) else "wire"] + (["policy"] if scheme.text_step else [])
+    names += _TRAINING if method and method.steps else ()
     return [name for name in names if name not in scheme.setting_names]
 
 

@@ -1,7 +1,7 @@
 """The table of a comparison has a line for each point."""
 
 from orchestration.audit.result import Quality
-from orchestration.audit.wording import Share, percent, quality_finding
+from orchestration.audit.wording import Share, is_ours, percent, quality_finding
 from orchestration.comparison.results import ANY_ATTACK, PointResult, Results, Row
 from orchestration.comparison.tables import Cell, Table
 
@@ -9,8 +9,8 @@ COLUMNS = "verdict", "secrets read", "prompts read", "replies read", "loss above
 
 
 def table_of(results: Results) -> Table:
-    questions = any(each.row("answers_found") for each in results.points)
-    rows = {point.label: _cells(point) + [share(point.row("answers_found"))] * questions for point in results.points}
+    more = {"answers found": "answers_found"} if any(each.row("answers_found") for each in results.points) else {}
+    rows = {each.label: [*_cells(each), *map(share, map(each.row, more.values()))] for each in results.points}
     first, repeats = results.rows[0], len(results.points[0].runs)
     seeds = f"seed {first.seed}" if repeats == 1 else f"the mean of seeds {first.seed} to {first.seed + repeats - 1}"
     note = "Brackets hold 95% intervals. A secret is read if any attack got it. The loss is in nats; lower is better."
@@ -20,14 +20,16 @@ def table_of(results: Results) -> Table:
         note += " One conversation cannot bound the share of tokens read, so give the script more."
     doubts = dict.fromkeys((point.label, row.doubt) for point in results.points for row in point.rows if row.doubt)
     note += "".join(f" {label} may leak more, as {doubt}." for label, doubt in doubts)
+    if ours := [each.label for each in results.points if is_ours(each.by_seed[0].settings)]:
+        note += f" The objective of {', '.join(ours)} is ours, and not the paper's."
     title = f"{first.model}, {first.budget} audit, {seeds}"
-    return Table(title, rows, [*COLUMNS, *["answers found"] * questions], note=note)
+    return Table(title, rows, [*COLUMNS, *more], note=note)
 
 
 def _cells(point: PointResult) -> list[Cell]:
     bad, prompts = sum(bool(run.problem) for run in point.runs), point.row("prompt_tokens")
     verdict = point.verdict + (f" ({bad} of {len(point.runs)} runs)" if 0 < bad < len(point.runs) else "")
-    verdict += ", may leak more" * any(row.doubt for row in point.rows)
+    verdict += ", may leak more" if any(row.doubt for row in point.rows) else ""
     secrets, replies = point.row("secrets", ANY_ATTACK), point.row("reply_tokens")
     return [
         verdict,

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from pathlib import Path
 
+import numpy as np
 import rich.table
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -71,14 +72,16 @@ def as_markdown(table: Table) -> str:
 
 
 def bars(table: Table) -> bytes:
-    """Draws the first three columns."""
+    """Draws the first three columns, with their intervals."""
     figure = Figure((7.5, 1.6 + 0.5 * len(table.rows)), layout="constrained")
     axes = figure.subplots()
     for number, (name, colour) in enumerate(zip(table.columns, ("0.6", "C0", "C3"), strict=False)):
-        cells = [cell[0] if isinstance(cell := cells[number], Share) else cell for cells in table.rows.values()]
-        drawn = {row + 0.27 * (number - 1): cell for row, cell in enumerate(cells) if isinstance(cell, float)}
-        if drawn:
-            axes.barh(list(drawn), list(drawn.values()), 0.25, label=name, color=colour)
+        cells = {row + 0.27 * (number - 1): cells[number] for row, cells in enumerate(table.rows.values())}
+        shares = {at: Share(cell, cell, cell) if isinstance(cell, float) else cell for at, cell in cells.items()}
+        if drawn := {at: cell[:3] for at, cell in shares.items() if isinstance(cell, Share)}:
+            values, lows, highs = np.array(list(drawn.values())).T
+            reach = np.maximum([values - lows, highs - values], 0)
+            axes.barh(list(drawn), values, 0.25, xerr=reach, label=name, color=colour, error_kw={"elinewidth": 0.8})
     axes.set_yticks(range(len(table.rows)), list(table.rows))
     axes.invert_yaxis()
     axes.set_title(table.title, fontsize="medium")

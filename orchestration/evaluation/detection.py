@@ -205,7 +205,8 @@ def _cases(cases: Iterable[dict[str, Any]], send: Send) -> dict[str, Any]:
         refused += outgoing is None
         passed.append(outgoing is not None and not leaked and not lost)
         hidden += [value not in leaked for value in case["must_hide"]]
-        failed.update([case["kind"]] * (not passed[-1]))
+        if not passed[-1]:
+            failed[case["kind"]] += 1
     return {**_share("passed", passed), "values": _share("hidden", hidden), "failed": failed, "texts_refused": refused}
 
 

@@ -125,7 +125,7 @@ class NodeOptions(ProviderOptions):
 
     def check_upstream(self) -> None:
         """An option that only a split model has is refused, rather than ignored."""
-        if given := [name for name in self.for_provider() if name != "model"] + ["plugin"] * bool(self.plugins):
+        if given := [name for name in self.for_provider() if name != "model"] + (["plugin"] if self.plugins else []):
             raise BadInput(f"--{given[0].replace('_', '-')} is for a split model, and does not go with an upstream")
 
 

@@ -71,7 +71,7 @@ def in_lines(state: dict[str, Any]) -> Iterator[str]:
         trouble = f"not serving this user: {model['refusal']}" if model["refusal"] else "not answering"
         yield f"its provider, at {model['provider']}: {'serving' if model['serving'] else trouble}"
     yield "model: {name} ({dtype}, {fingerprint:.12}), cut after layer {split} of {depth}".format(**model)
-    head = ", the head among them" * model["head_shared"]
+    head = ", the head among them" if model["head_shared"] else ""
     yield f"given away: {model['given_away']:.1%} of the weights{head}"
     yield from state["keys"]
 
@@ -81,4 +81,6 @@ def _node_line(state: dict[str, Any], name: str) -> str:
         return "{}: up on {address}, pid {pid}".format(name, **state[name])
     if name in state["starting"]:
         return f"{name}: starting, pid {state['starting'][name]}"
-    return f"{name}: down" + " (`splitveil up` brings it back with the options that it had)" * (name in state["kept"])
+    if name in state["kept"]:
+        return f"{name}: down (`splitveil up` brings it back with the options that it had)"
+    return f"{name}: down"

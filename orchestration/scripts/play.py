@@ -25,7 +25,7 @@ def new_run() -> str:
 
 def given_messages(script: Sequence[Scripted]) -> list[list[tuple[str, str]]]:
     return [
-        [("system", settings.system or "")] * bool(settings.system) + [("user", turn) for turn in turns]
+        ([("system", settings.system or "")] if settings.system else []) + [("user", turn) for turn in turns]
         for settings, turns in script
     ]
 

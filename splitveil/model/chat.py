@@ -107,7 +107,7 @@ class ChatFormat:
         """Render again with numbered slots, so that a message which quotes the template is not mistaken for it."""
         # A template may lay out a message that has only calls in another way.
         slots = [
-            Message(message.role, f"\ue000{index}\ue001" * bool(message.content or not tools))
+            Message(message.role, f"\ue000{index}\ue001" if message.content or not tools else "")
             for index, message in enumerate(messages)
         ]
         parts = _SLOT.split(self.text(slots, tools))

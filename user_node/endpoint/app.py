@@ -61,7 +61,7 @@ def build(
         if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
             raise Forbidden("this endpoint takes no request from another origin")
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-        given = bearer * (scheme.lower() == "bearer"), request.headers.get("X-Api-Key", "")
+        given = (bearer if scheme.lower() == "bearer" else ""), request.headers.get("X-Api-Key", "")
         if not any(hmac.compare_digest(each.strip().encode(), token.encode()) for each in given):
             raise Unauthorized("the API key is missing or wrong; `splitveil status --json` gives it")
 
@@ -96,7 +96,7 @@ def build(
         try:
             check_wanted()
             exchange = Exchange(api, request.get_data(), request.headers, settings, check_wanted)  # type: ignore[arg-type]
-            exchange.query = "?beta=true" * (request.args.get("beta") == "true")
+            exchange.query = "?beta=true" if request.args.get("beta") == "true" else ""
             events = _counted(respond(exchange), check_wanted, count_in)
         except Exception as error:
             count_in(error)

@@ -99,7 +99,8 @@ class Restoring:
         text = self._open[channel].text if channel in self._open else self._start(field, channel)
         self._open[channel] = _Open(text, field, self._event)
         piece = text.feed(value)
-        self._stopped.update([channel] * text.stopped)
+        if text.stopped:
+            self._stopped.add(channel)
         return piece
 
     def _labelled(self, field: Field, value: Any) -> Any:

@@ -147,7 +147,8 @@ class Texts:
             raise _refusal(
                 at,
                 f"holds {form.replace('_', ' ')}, which the detectors cannot read, so nothing was sent; "
-                f"{_HINTS.get(form, '') * (at[0] == 'input')}allow that with `send_unread: [{form}]` in a policy file",
+                f"{_HINTS.get(form, '') if at[0] == 'input' else ''}"
+                f"allow that with `send_unread: [{form}]` in a policy file",
                 "unsupported_content",
             )
         for text in () if is_issued else _strings_in(value):

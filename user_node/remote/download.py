@@ -58,7 +58,7 @@ def _download(remote: Connection, folder: Path, progress: Progress) -> None:
             if allowed[reply.part] < 0 or room < 0:
                 raise Fault(f"{remote.name} sent more of {FILES[reply.part]} than its model or this machine can hold")
             files[reply.part].write(data)
-            fetched += len(data) * (reply.part in (ShareReply.PART_WEIGHTS, ShareReply.PART_TAIL))
+            fetched += len(data) if reply.part in (ShareReply.PART_WEIGHTS, ShareReply.PART_TAIL) else 0
             progress("Fetching the client's layers", min(fetched, expected), expected)
 
 

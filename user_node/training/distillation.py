@@ -120,7 +120,7 @@ class DistillationTrainer(Trainer):
                 hidden[len(tokens)] = []
                 tokens.append(token)
             hidden[len(tokens) - 1], at = span, at + len(span)
-        return Prompt(tokens, hidden, withheld=[len(tokens) - 1] * (end < len(row)))
+        return Prompt(tokens, hidden, withheld=[len(tokens) - 1] if end < len(row) else [])
 
     def _fit_bridges(self) -> None:
         """A closed form gives both networks a start that would take gradient steps far longer."""

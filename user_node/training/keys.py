@@ -153,7 +153,7 @@ class Keyring:
         """Yield the scheme's finished keys: the main one, and then the others from the newest."""
         main = self.path(scheme)
         others = [path for kind in ("set", "replaced") for path in self._folder.glob(f"{main.stem}.{kind}-*")]
-        for path in [main] * main.exists() + sorted(others, key=lambda path: -path.stat().st_mtime_ns):
+        for path in filter(Path.exists, [main, *sorted(others, key=lambda path: -path.stat().st_mtime_ns)]):
             with _opened(path) as (_, stored):
                 pass
             yield stored

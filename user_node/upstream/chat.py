@@ -128,7 +128,9 @@ def _add(whole: Json, delta: Json) -> None:
 
 def _as_list(value: Any) -> list[Any]:
     """Content may begin as text and go on as parts."""
-    return value if isinstance(value, list) else [{"type": "text", "text": value}] * bool(value)
+    if isinstance(value, list):
+        return value
+    return [{"type": "text", "text": value}] if value else []
 
 
 def _joined_lists(old: list[Any], new: list[Any]) -> list[Any]:
@@ -144,6 +146,6 @@ def _continued_by(item: Json, earlier: list[Any]) -> Json | None:
     """An item goes on from the one with its index, and a bare part of the content from the last, if of its type."""
     kind, objects = item.get("type"), [each for each in earlier if isinstance(each, dict)]
     if "index" not in item:
-        objects = objects[-1:] * (kind in ("text", "thinking") and len(item) == 2)
+        objects = objects[-1:] if kind in ("text", "thinking") and len(item) == 2 else []
     alike = (each for each in objects if each.get("index") == item.get("index") and kind in (None, each.get("type")))
     return next(alike, None)

@@ -81,7 +81,7 @@ def _error(told: str, status: int, labels: Mapping[str, str | int], headers: Map
     kind, cause = _CAUSES.get(status, (_Failed, ""))
     named = ", ".join(str(label) for label in (labels.get("code", labels.get("type")), labels.get("param")) if label)
     wait = f"; Retry-After: {headers['Retry-After']}" if "Retry-After" in headers else ""
-    return kind(told + f" ({named})" * bool(named) + cause + wait, status, labels, headers)
+    return kind(told + (f" ({named})" if named else "") + cause + wait, status, labels, headers)
 
 
 def _labels(body: str | dict[str, Any]) -> dict[str, str | int]:

@@ -72,7 +72,7 @@ def _by_attacks(row: SchemeResult) -> Fit:
     proved = bool(row.proved) and (row.hidden_values.count > 0 or any(each.stand_ins for each in row.each_secret))
     if lost and not (proved and marked and not lost_marked):
         what = counted(lost_marked, "marked value") if proved and marked else counted(lost, "secret")
-        hint = " Only a value that you mark with <secret> has a proof." * (proved and not marked)
+        hint = " Only a value that you mark with <secret> has a proof." if proved and not marked else ""
         return Fit(Use.NOTHING, f"The provider read {what}.{hint}")
     if proved:
         return _with_a_proof(row, lost, len(marked))
@@ -91,7 +91,7 @@ def _by_attacks(row: SchemeResult) -> Fit:
 def _with_a_proof(row: SchemeResult, lost: int, marked: int) -> Fit:
     rest = "The provider can read the words around them."
     if guessed := guessed_values(row):
-        missed = f" It also read {counted(lost, 'unmarked value')}." * bool(lost)
+        missed = f" It also read {counted(lost, 'unmarked value')}." if lost else ""
         return Fit(Use.UNGUESSABLE, f"{rest} From those it guessed {counted(guessed, 'value')}.{missed}")
     if lost:
         return Fit(Use.MARKED, f"{rest} It also read {counted(lost, 'value')} that you had not marked.")

@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from orchestration.audit.report.fitness import doubt_about
 from orchestration.audit.result import SchemeResult
-from orchestration.audit.wording import Share, by_any_attack, by_best_attack
+from orchestration.audit.wording import Share, by_any_attack, by_best_attack, is_ours
 from orchestration.terminal import one_line
 
 PANELS = ("Secrets read", "Other text read")
@@ -36,7 +36,8 @@ def points_of(schemes: Mapping[str, SchemeResult], panel: str) -> Iterator[Point
     for label, row in schemes.items():
         gap, error, share = row.quality.loss_gap, row.quality.loss_gap_error, _share(row, panel)
         if row.verdict != "void" and gap is not None and error is not None and share:
-            yield Point(label, row.scheme, gap, error, share, bool(doubt_about(row)))
+            named = f"{label} (our objective)" if is_ours(row.settings) else label
+            yield Point(named, row.scheme, gap, error, share, bool(doubt_about(row)))
 
 
 def _share(row: SchemeResult, panel: str) -> Share | None:
@@ -92,6 +93,6 @@ def _number(axes: Axes, points: Sequence[Point]) -> None:
         disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white" if unsure else _INK, "edgecolor": _INK}
         style: dict[str, Any] = {"color": _INK if unsure else "white", "fontsize": 8, "fontweight": "bold"}
         axes.text(spot.gap, spot.share.value, str(number), ha="center", va="center", bbox=disc, zorder=4, **style)
-        names = ", ".join(one_line(each.label) + " (may leak more)" * each.at_least for each in own)
+        names = ", ".join(one_line(each.label) + (" (may leak more)" if each.at_least else "") for each in own)
         lines += textwrap.wrap(f"{number}: {names}", KEY_WIDTH, subsequent_indent="\xa0" * 4, break_on_hyphens=False)
     axes.text(0, -0.2, "\n".join(lines), transform=axes.transAxes, va="top", linespacing=1.4, parse_math=False)

@@ -12,6 +12,7 @@ from orchestration.audit.wording import (
     by_best_attack,
     count_by_any_attack,
     counted,
+    is_ours,
     quality_finding,
     speed_finding,
 )
@@ -43,9 +44,10 @@ class RowSummary(NamedTuple):
 
     @property
     def setting(self) -> str:
-        parts = ["sent to an upstream"] * self.row.upstream
+        parts = ["sent to an upstream"] if self.row.upstream else []
         parts += [f"{name}={value}" for name, value in self.row.settings.items() if value is not None]
-        parts += [f"the worst of {self.row.repeats} repeats"] * (self.row.repeats > 1)
+        parts += ["trained our way and not the paper's"] if is_ours(self.row.settings) else []
+        parts += [f"the worst of {self.row.repeats} repeats"] if self.row.repeats > 1 else []
         if (keys := len({each.key for each in self.row.breakdown})) > 1:
             parts.append(f"{keys} keys, with the worst one's quality")
         return ", ".join(parts)
@@ -62,7 +64,7 @@ class RowSummary(NamedTuple):
 
     @property
     def attacks_run(self) -> str:
-        missing = f", and {len(self.row.not_run)} did not run" * bool(self.row.not_run)
+        missing = f", and {len(self.row.not_run)} did not run" if self.row.not_run else ""
         return f"{counted(len(self.row.attacks), 'attack')} ran{missing}"
 
 
@@ -98,7 +100,7 @@ def summarise_audit(audit: AuditResult) -> Summary:
     if audit.sealed and not any(each.row.checks for each in rows):
         alarms += [f"In the log's sealed calls, {reason}." for reason in unpassed(audit.sealed.checks)]
     given_away = [*map(exposure_in_words, audit.given_away)]
-    cautions = [SIMULATION] * bool(audit.sealed and audit.sealed.simulation)
+    cautions = [SIMULATION] if audit.sealed and audit.sealed.simulation else []
     return Summary(
         alarms + audit.failed,
         "" if any(use.is_supported for use in groups) else answer,
@@ -109,14 +111,14 @@ def summarise_audit(audit: AuditResult) -> Summary:
 
 
 def _advice(use: Use) -> tuple[str, str]:
-    rest = " The rest of the text is readable." * (use in (Use.VALUES, Use.MARKED, Use.UNGUESSABLE))
+    rest = " The rest of the text is readable." if use in (Use.VALUES, Use.MARKED, Use.UNGUESSABLE) else ""
     return _ADVICE.get(use, ("Use", f" for {use.value.lower()}.{rest}"))
 
 
 def _row_summary(audit: AuditResult, label: str, row: SchemeResult) -> RowSummary:
     void, doubt, fit = is_void(audit, row), doubt_about(row), fit_of(audit, row)
     secrets, text = (Finding("not known"),) * 2 if void else (_secrets(row, bool(doubt)), _text(row, bool(doubt)))
-    warnings = [f"It may leak more, as {doubt}."] * bool(doubt and not void and doubt not in fit.reason)
+    warnings = [f"It may leak more, as {doubt}."] if doubt and not void and doubt not in fit.reason else []
     speed = speed_finding(row.speed, _plain_speed(audit, row))
     warnings += _inference_warnings(row, fit)
     return RowSummary(label, row, void, doubt, fit, secrets, text, quality_finding(row.quality), speed, warnings)
@@ -135,7 +137,7 @@ def _secrets(row: SchemeResult, at_least: bool) -> Finding:
         details.insert(0, _AS_BLIND)
     share = by_any_attack(row, first)
     return Finding(
-        "at least " * (at_least and share.value < 1) + count_by_any_attack(row, first), tuple(details), share
+        ("at least " if at_least and share.value < 1 else "") + count_by_any_attack(row, first), tuple(details), share
     )
 
 
@@ -147,7 +149,7 @@ def _text(row: SchemeResult, at_least: bool) -> Finding:
     if not prompts.beats_blind:
         details.insert(0, _AS_BLIND)
     share = by_best_attack(prompts)
-    return Finding("at least " * (at_least and share.value < 1) + str(share), tuple(details), share)
+    return Finding(("at least " if at_least and share.value < 1 else "") + str(share), tuple(details), share)
 
 
 def _plain_speed(audit: AuditResult, row: SchemeResult) -> Speed | None:

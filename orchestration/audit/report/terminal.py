@@ -88,7 +88,7 @@ def _show_row(each: RowSummary, redacted: bool) -> None:
         show(f"  {name:<17}{fact}")
     for warning in each.warnings:
         show(f"  {warning}", "yellow")
-    for sentence in proof_in_words(row) * (not each.void):
+    for sentence in () if each.void else proof_in_words(row):
         show(f"  {sentence}")
     _show_checks(row.checks)
     if row.inference:
@@ -96,7 +96,7 @@ def _show_row(each: RowSummary, redacted: bool) -> None:
         for attack in row.inference.attacks:
             show(f"    {attack.question} {attack.in_words}")
     if row.readable:
-        which = f", {_part_of(len(row.readable))}" * (len(row.readable) > SHOWN_AT_MOST)
+        which = f", {_part_of(len(row.readable))}" if len(row.readable) > SHOWN_AT_MOST else ""
         listed = f"{which}: {', '.join(row.readable[:SHOWN_AT_MOST])}"
         show(f"  {each.readable}{'' if redacted else listed}")
 

@@ -43,7 +43,7 @@ class BlindBaseline:
         kept = (at for at in range(max(span.start - 200, 0), span.start) if not any(a <= at < b for a, b in hidden))
         before = "".join(text[at] for at in kept)
         context = self._chat.encode(before.rstrip(" "))[-CONTEXT_TOKENS:]
-        wanted = self._chat.encode(" " * before.endswith(" ") + secret.value)
+        wanted = self._chat.encode((" " if before.endswith(" ") else "") + secret.value)
         if not context or len(wanted) > CONTEXT_TOKENS:
             return 0.0
         return self._continues(tuple(context), tuple(wanted))

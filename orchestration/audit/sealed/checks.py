@@ -108,12 +108,12 @@ class LogChecks:
             f"The {masks.uniformity.size:,} bytes of the log's {masks.passes:,} passes "
             f"{'look' if uniform >= MASKS_BY_LUCK else 'are not'} uniform (p = {uniform:.2g}).",
             f"Runs of words that repeat: {repeats:,} in the log"
-            + f", and {scratch_repeats:,} in scratch runs with one seed" * bool(self._runs)
+            + (f", and {scratch_repeats:,} in scratch runs with one seed" if self._runs else "")
             + ".",
             f"A replay tested every opening for {masks.replayed:,} of {masks.positions:,} positions.",
         ]
         if masks.replayed < masks.positions:
-            full = "; --budget full replays every finished pass" * (masks.to_replay <= 0)
+            full = "; --budget full replays every finished pass" if masks.to_replay <= 0 else ""
             sentences.append(f"For the rest, only the masked states were tested apart and for repeats{full}.")
         outcome: Outcome = "passed"
         if min(uniform, by_luck, scratch_by_luck) < MASKS_BY_LUCK:

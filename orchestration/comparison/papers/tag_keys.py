@@ -50,7 +50,7 @@ class FirstLayers(nn.Module):
         weights = {name: weight.bfloat16() if halved else weight for name, weight in weights.items()}
         fused = [SDPBackend.FLASH_ATTENTION] if self.stack.device.type == "cuda" else []
         with sdpa_kernel([*fused, SDPBackend.MATH]):
-            return torch.vmap(self.under)(weights, rows)  # type: ignore[no-any-return]
+            return torch.vmap(self.under)(weights, rows)
 
 
 class Compiled:

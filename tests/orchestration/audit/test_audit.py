@@ -11,6 +11,8 @@ from pages import fates_in_tables, fates_in_text, opened
 
 from orchestration.audit.attacking import AttackResults, GuessedTokens
 from orchestration.audit.controls import plain_is_read, wrong_text_is_not
+from orchestration.audit.report.plots import PANELS, points_of
+from orchestration.audit.report.summary import summarise_audit
 from orchestration.audit.result import METRICS
 from orchestration.audit.run import run_audit
 from orchestration.audit.scoring.blind import BlindBaseline
@@ -89,6 +91,12 @@ def test_a_tag_key_is_read_by_the_calls_that_trained_it(audit):
     assert attacks["training-log"]["prompt_tokens"] > max(0.5, attacks["inverter"]["prompt_tokens"])
     assert attacks["inverter-centred"]["prompt_tokens"] > attacks["inverter"]["prompt_tokens"]
     assert "training-log" in audit.schemes["plain"].not_run
+
+
+def test_our_objective_is_never_shown_as_the_papers(audit):
+    said = {each.label for each in summarise_audit(audit).rows if "not the paper's" in each.setting}
+    drawn = {each.scheme for each in points_of(audit.schemes, PANELS[1]) if "our objective" in each.label}
+    assert said == drawn == {"tag", "standin+tag"}
 
 
 def test_standin_keeps_what_is_marked_and_a_watched_word_shows_as_read(audit):

@@ -10,6 +10,7 @@ from tiny import WIDTH, save_model
 from transformers import AutoModelForCausalLM
 
 from orchestration.audit.run import run_audit
+from orchestration.comparison.papers import tag_keys
 from orchestration.comparison.papers.tag_keys import TagKeys
 from orchestration.home import Home
 from orchestration.scratch import scratch_pair
@@ -21,11 +22,13 @@ from provider_node.service.model import Model
 from splitveil import cache
 from splitveil.corpus import Corpus, Windows
 from splitveil.errors import BadInput
+from splitveil.model import causal_inverter
 from splitveil.model.inverter import token_codes
 from splitveil.progress import silent
 from user_node.rng import KeyedRandom
 from user_node.schemes.tag import TagTrainer
 from user_node.settings import TrainingSettings
+from user_node.training import paper_objective
 from user_node.training.paper_objective import MUST_READ
 from user_node.training.trainer import train
 
@@ -63,7 +66,12 @@ def test_a_papers_key_passes_its_check_and_one_message_gives_it_away(client, tin
     assert read["known-target"] > 0.3 > max(read["inverter"], read["imitation-single"])
 
 
-def test_keys_that_are_trained_together_are_those_that_are_trained_alone_over_the_wire(client, tiny, tmp_path):
+def test_keys_that_are_trained_together_are_those_that_are_trained_alone_over_the_wire(
+    client, tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        causal_inverter, "has_bfloat16", lambda device: False
+    )  # Its rounding would blur the comparison.
     settings = TrainingSettings(steps=3, length=LENGTH, options=PAPER | {"local_steps": 3})
     parts = client.client_model, client.remote, client.keyring
     corpus = Corpus.load().split()[0]
@@ -84,6 +92,21 @@ def test_keys_that_are_trained_together_are_those_that_are_trained_alone_over_th
     for name, weight in together.weights().items():
         assert (weight - alone.tensors[name].cpu()).norm() < 0.01 * (weight - start[name].cpu()).norm()
     assert not keys.load("one").tensors["tag"].equal(drawn["tag"])
+
+
+def test_keys_that_are_trained_through_a_trace_are_those_that_are_trained_without(tiny, tmp_path, monkeypatch):
+    settings, corpus = TrainingSettings(steps=4, length=LENGTH, options=PAPER | {"local_steps": 4}), Corpus.load()
+    config = TagTrainer.configure(settings, None, tiny.stack.context, scheme="tag", model="", split=2)[0]
+    monkeypatch.setattr(paper_objective, "INVERTER_STEPS", 3)
+    monkeypatch.setitem(tag_keys.TOKENS_AT_ONCE, "cpu", 2 * 6 * (LENGTH + 10))
+    text, moves, start = Windows(corpus.tokens(tiny.chat), tiny.chat), [], dict(tiny.stack.model.named_parameters())
+    for least in 99, 1:
+        monkeypatch.setattr(tag_keys, "WORTH_COMPILING", least)
+        keys = TagKeys(tiny, corpus, text, config, cache.Cache(tmp_path, least), silent)
+        with torch.compiler.set_stance("force_eager"):  # The trace is ours, and the compiler would take a minute.
+            keys.train(dict.fromkeys("abcde"))
+        moves.append(torch.cat([(weight - start[name]).flatten() for name, weight in keys.load("d").weights().items()]))
+    assert torch.cosine_similarity(*moves, dim=0) > 0.98
 
 
 def test_tortuga_and_rotate_reach_their_targets(client):

@@ -149,7 +149,8 @@ class Api:
     def frame(self, event: Json, number: int) -> str:
         name = event.get("type")
         # The name is the upstream's, and a line break in it would start a field of its own.
-        return f"event: {name}\n" * (isinstance(name, str) and name.isprintable()) + f"data: {json.dumps(event)}\n\n"
+        field = f"event: {name}\n" if isinstance(name, str) and name.isprintable() else ""
+        return f"{field}data: {json.dumps(event)}\n\n"
 
     def error(self, problem: Problem) -> Json:
         status = problem.status

@@ -75,7 +75,7 @@ class Responses(Api):
         if self.finish(event):
             return [()]
         kind = str(event.get("type"))
-        return [_channel(event)[: 1 if "output_item" in kind else None]] * kind.endswith(".done")
+        return [_channel(event)[: 1 if "output_item" in kind else None]] if kind.endswith(".done") else []
 
     def repeats_reply(self, event: Json) -> bool:
         return "output" in self.reply_in(event)

@@ -131,5 +131,5 @@ def _take(word: Word, tag: Tag, *, cased: bool) -> None:
         return
     if tag.chance > word.chance:
         word.label, word.chance = tag.label, tag.chance
-    word.person_chance = max(word.person_chance, tag.chance * (tag.label == "PER"))
+    word.person_chance = max(word.person_chance, tag.chance if tag.label == "PER" else 0)
     word.cased_chance = max(word.cased_chance, tag.chance * cased)
