@@ -63,7 +63,7 @@ _TORTUGA = [
     for about, paper, settings in (
         ("overfitted to its messages", 0.12, {"true_elsewhere": False}),
         ("and true elsewhere", HIDDEN, {"true_elsewhere": True}),
-        ("and trained for their next tokens", 0.163, {"true_elsewhere": True, "local_steps": 200}),
+        ("and trained for their next tokens", None, {"true_elsewhere": True, "local_steps": 200}),
     )
 ]
 _TORTUGA += [Claim("on the parallel stack", HIDDEN, THEIRS, PAPER, script=Script(4), scheme="tortuga+parallel")]
@@ -137,7 +137,7 @@ PAPERS = {
         _TAG,
         {"length": 48},
         _imitating(2, 16_000),
-        ("cross_entropy", "target_accuracy", "untagged_accuracy"),
+        ("cross_entropy", "target_accuracy", "untagged_accuracy", "imitation_accuracy"),
     ),
     "parallel": Experiment(
         "The user picks the token",

@@ -45,6 +45,8 @@ MESSAGES, CENTRED_OVER = 64, 16  # of each victim
 ROWS_A_KEY, MOST_ROWS = 1024, 32_768  # The paper's attacker has the first from each imitation, up to the second.
 FEW_IMITATIONS, FITTED_TOKENS = 10, 48_000  # for our attacks
 OWN_KEY = "own_key_accuracy"  # The victim's own key is a perfect imitation, which no attacker has.
+KNOWN_KEY, MUST_KNOW = "imitation_accuracy", 0.9
+_WEAK = f"the paper's attacker read under {MUST_KNOW:.0%} behind a key that it was trained on"
 SCORED_EVERY = 100
 LEAST_STEPS, STEPS_A_KEY, MOST_STEPS = 1400, 20, 50_000
 
@@ -101,7 +103,7 @@ class Study:
                 lowest = list(map(min, lowest, scores))
         # As a control, it must read new text under a key that it was trained on.
         known = self._scored(self.keys.load("imitation 0"))
-        control = _figure("", "imitation_accuracy", _share(attacker.read(known.states), known.tokens))
+        control = _figure("", KNOWN_KEY, _share(attacker.read(known.states), known.tokens))
         for loss, share in lowest:
             yield [_figure(THEIRS, "cross_entropy", loss), _figure(THEIRS, "prompt_tokens", share), control]
 
@@ -213,7 +215,8 @@ def study(
     rows += measured(f"ours, {few}", own.our_attacks(few))
     read = any(row.metric == "prompt_tokens" and (row.value or 0) > 2 * (row.blind or 0) for row in rows)
     verdict = "leaks" if read else "inconclusive" if key_check_failed(rows) else "not beaten"
-    rows = [row.model_copy(update={"verdict": verdict}) for row in rows]
+    is_weak = any(row.metric == KNOWN_KEY and (row.value or 0) < MUST_KNOW for row in rows)
+    rows = [row.model_copy(update={"verdict": verdict, "doubt": _WEAK if is_weak else ""}) for row in rows]
     label = " ".join(["tag", *(f"{name}={value}" for name, value in settings.items())])
     return summarised(label, "tag", settings, [Run(seed=seed, home=folder) for seed in seeds], rows)
 

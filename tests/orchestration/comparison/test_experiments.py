@@ -137,6 +137,8 @@ def test_tag_gives_each_victim_the_papers_measures_and_says_what_was_not_tried(e
     before, _, untried = (table := experiment("tag", claims, **TAG)).values()
     assert before[THEIRS] < 0.2 < 0.7 < before[BEST] and before["the claim"] == "none: the key fails its check"
     assert (untried[PAPER], untried[THEIRS], untried["the claim"]) == (0.168, None, "not tried")
+    assert before["imitation_accuracy"] < 0.9
+    assert "Some may leak more" in (experiment.home / "reproduce/tag/tables.md").read_text()
     with (experiment.home / "reproduce/tag/results.csv").open(encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if row["metric"] == "cross_entropy"]
     assert [row["seed"] for row in rows] == ["0", "1", "2"] * 2 and len({row["value"] for row in rows}) == 6
