@@ -30,7 +30,7 @@ SHUFFLE_SECONDS = 0.01
 class RotateTrainer(InverterLossTrainer):
     steps, length = 120, 128
     full = {"steps": 8000, "length": 512, "batch": 8, "encoders": 8}  # noqa: RUF012
-    paper = {"steps": 1200, "batch": 2}, {"batch": 64}
+    paper = {"steps": 1500, "batch": 4, "target": "plain"}, {"batch": 64}
 
     class Options(InverterLossTrainer.Options):
         encoders: int = Field(default=2, ge=2)
@@ -53,7 +53,8 @@ class RotateTrainer(InverterLossTrainer):
         states = self.private[number].encode(rows[:, :-1], split)
         loss = self.inverter_loss(states, rows[:, 1:-1], self.key.tensors[f"{number}.target"], 1)
         loss = loss + self.anchor_loss(states, rows[:, :-1])
-        local_steps = self.key.config.steps // 2 if self.options.local_steps is None else self.options.local_steps
+        usual = 2 * self.key.config.steps // 3 if self.as_in_paper else self.key.config.steps // 2
+        local_steps = usual if self.options.local_steps is None else self.options.local_steps
         return loss if step < local_steps else loss + self.next_token_loss(states, split, rows)
 
     def metrics(self) -> dict[str, float]:

@@ -121,7 +121,7 @@ PAPERS = {
             Claim("steps joined to conversations", HIDDEN, "linking", PAPER, "steps_linked", Script(8, 70)),
         ],
         {"length": 64},
-        _imitating(5, 16_000),
+        _imitating(4, 16_000),
         ("target_accuracy",),
     ),
     "adversarial": Experiment(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from shutil import which
 from typing import Any
 
 import safetensors.torch
@@ -143,7 +144,7 @@ class TagKeys:
         device = self.model.stack.device
         at_once = max(TOKENS_AT_ONCE.get(device.type, 0) // (options.batch * (config.length + options.tag)), 1)
         eager = partial(self.layers.under_each, halved=device.type == "cuda"), self.objective
-        is_compiled = len(missing) >= WORTH_COMPILING and device.type == "cpu" and not continued
+        is_compiled = len(missing) >= WORTH_COMPILING and device.type == "cpu" and not continued and which("g++")
         for start in range(0, len(missing), at_once):
             names = missing[start : start + at_once]
             way = self._compiled if is_compiled and len(names) == at_once else eager

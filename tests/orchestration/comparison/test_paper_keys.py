@@ -16,7 +16,8 @@ from orchestration.home import Home
 from orchestration.scratch import scratch_pair
 from provider_node.attacks.alignment import fit_prototypes, read_aligned
 from provider_node.evidence.case import Imitation
-from provider_node.evidence.public import BUDGETS
+from provider_node.evidence.linking import link_steps
+from provider_node.evidence.public import BUDGETS, Public
 from provider_node.log.database import Log
 from provider_node.service.model import Model
 from splitveil import cache
@@ -109,12 +110,16 @@ def test_keys_that_are_trained_through_a_trace_are_those_that_are_trained_withou
     assert torch.cosine_similarity(*moves, dim=0) > 0.98
 
 
-def test_tortuga_and_rotate_reach_their_targets(client):
+def test_tortuga_and_rotate_reach_their_targets_and_rotated_steps_are_still_linked(client, tiny, log, tmp_path):
     messages = [[("user", "The train leaves at nine.")]]
     settings = TrainingSettings(steps=80, length=LENGTH + 10, options=PAPER | {"batch": 1}, messages=messages)
     assert client.train("tortuga", settings).metrics["target_accuracy"] >= MUST_READ
     settings = TrainingSettings(steps=300, length=LENGTH + 10, options=PAPER | {"local_steps": 300})
     assert client.train("rotate", settings).metrics["target_accuracy"] > 0.5
+    for text in "The train is late.", "We sold the farm.", "Ask her about it.":
+        client.conversation(scheme="rotate", max_new_tokens=3).say(text)
+    steps = link_steps(log, tiny.fingerprint, Public(tiny, Corpus.load(), BUDGETS["quick"], tmp_path, silent))
+    assert [step.follows for step in steps] == [steps[at - 1] if at % 3 else None for at in range(9)]
 
 
 def test_tortuga_on_the_parallel_stack_never_sends_its_messages_to_be_trained_on(tiny):
