@@ -29,6 +29,11 @@ class Point(NamedTuple):
     error: float
     share: Share
     at_least: bool  # True if the provider may read more than this.
+    ours: bool
+
+    def __str__(self) -> str:
+        notes = [note for note, holds in (("our objective", self.ours), ("may leak more", self.at_least)) if holds]
+        return one_line(self.label) + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def points_of(schemes: Mapping[str, SchemeResult], panel: str) -> Iterator[Point]:
@@ -36,8 +41,7 @@ def points_of(schemes: Mapping[str, SchemeResult], panel: str) -> Iterator[Point
     for label, row in schemes.items():
         gap, error, share = row.quality.loss_gap, row.quality.loss_gap_error, _share(row, panel)
         if row.verdict != "void" and gap is not None and error is not None and share:
-            named = f"{label} (our objective)" if is_ours(row.settings) else label
-            yield Point(named, row.scheme, gap, error, share, bool(doubt_about(row)))
+            yield Point(label, row.scheme, gap, error, share, bool(doubt_about(row)), is_ours(row.settings))
 
 
 def _share(row: SchemeResult, panel: str) -> Share | None:
@@ -72,7 +76,7 @@ def _draw(axes: Axes, panel: str, points: Sequence[Point]) -> None:
     for scheme in dict.fromkeys(point.scheme for point in points):
         own = sorted((point.gap, point.share.value) for point in points if point.scheme == scheme)
         axes.plot(*zip(*own, strict=True), ":", color=_INK, linewidth=1)
-    for _, _, gap, error, (value, low, high, _), _ in points:
+    for _, _, gap, error, (value, low, high, _), *_ in points:
         reach = [[max(value - low, 0)], [max(high - value, 0)]]
         axes.errorbar(gap, value, reach, error, ".", color=_INK, ecolor="#7d98bd", elinewidth=1, capsize=2)
 
@@ -93,6 +97,6 @@ def _number(axes: Axes, points: Sequence[Point]) -> None:
         disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white" if unsure else _INK, "edgecolor": _INK}
         style: dict[str, Any] = {"color": _INK if unsure else "white", "fontsize": 8, "fontweight": "bold"}
         axes.text(spot.gap, spot.share.value, str(number), ha="center", va="center", bbox=disc, zorder=4, **style)
-        names = ", ".join(one_line(each.label) + (" (may leak more)" if each.at_least else "") for each in own)
+        names = ", ".join(map(str, own))
         lines += textwrap.wrap(f"{number}: {names}", KEY_WIDTH, subsequent_indent="\xa0" * 4, break_on_hyphens=False)
     axes.text(0, -0.2, "\n".join(lines), transform=axes.transAxes, va="top", linespacing=1.4, parse_math=False)

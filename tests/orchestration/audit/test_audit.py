@@ -95,7 +95,7 @@ def test_a_tag_key_is_read_by_the_calls_that_trained_it(audit):
 
 def test_our_objective_is_never_shown_as_the_papers(audit):
     said = {each.label for each in summarise_audit(audit).rows if "not the paper's" in each.setting}
-    drawn = {each.scheme for each in points_of(audit.schemes, PANELS[1]) if "our objective" in each.label}
+    drawn = {each.scheme for each in points_of(audit.schemes, PANELS[1]) if "our objective" in str(each)}
     assert said == drawn == {"tag", "standin+tag"}
 
 
