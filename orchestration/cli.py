@@ -50,7 +50,8 @@ def build() -> Typer:
     for commands in (
         (demo.demo, nodes.up, nodes.down, nodes.status, chat.run, chat.chat, chat.preview, train.train),
         (audit.audit, evaluate.evaluate, reproduce.reproduce, bench.bench, soak.soak),
-        (nodes.provider, nodes.user, nodes.dealer, clients.issue, clients.clients, clients.withdraw),
+        (nodes.provider, nodes.user, nodes.dealer),
+        (clients.issue, clients.clients, clients.grant, clients.withdraw, clients.pin),
         (storage.storage, storage.prune, storage.forget),
     ):
         for command in commands:

@@ -61,13 +61,14 @@ def connect(
     *,
     provider: str | None = None,
     dealer: str | None = None,
+    pin: str | None = None,
     record: bool = True,
     device: str = "auto",
     plugins: Sequence[str] = (),
 ) -> "Client":
     """Connects to a split model. Without `provider`, as HOST:PORT, it is the one that the home's running nodes use.
 
-    The same goes for `dealer`, which only sealed needs. The home's own dealer is started if it is needed.
+    The same goes for `pin`, and for `dealer`, which only sealed needs. The home's own is started if it is needed.
     """
     spin_briefly()
     from orchestration.nodes.dealers import UsersDealer
@@ -77,9 +78,10 @@ def connect(
     user, own = found.user.running(), found.provider.running()
     if not (address := provider or (user and not user.local and user.provider) or (own and own.address)):
         raise BadInput(f"{home} has no running provider; run `splitveil up`, or give `provider`")
-    dealer = dealer or (user.options.dealer if user and user.provider == address else None)
+    if user and user.provider == address:
+        dealer, pin = dealer or user.options.dealer, pin or user.options.user.pin
     find_dealer = UsersDealer(found, dealer, local=bool(own and own.address == address))
-    return Client(found.user.folder, address, device, plugins, record=record, find_dealer=find_dealer)
+    return Client(found.user.folder, address, device, plugins, record=record, find_dealer=find_dealer, pin=pin)
 
 
 def upstream(

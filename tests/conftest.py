@@ -1,3 +1,4 @@
+import io
 import os
 import random
 import subprocess
@@ -82,13 +83,30 @@ def browser():
 
 @pytest.fixture(scope="session")
 def splitveil():
-    def run(*arguments, status=0, stdin="", **environment):
-        command = [sys.executable, "-m", "orchestration", *map(str, arguments)]
-        done = subprocess.run(
-            command, input=stdin, capture_output=True, text=True, timeout=400, env=os.environ | environment
-        )
+    """A command runs in this process, which has its libraries loaded, unless it is `apart` or has an environment."""
+
+    def run(*arguments, status=0, stdin="", apart=False, **environment):
+        arguments = [*map(str, arguments)]
+        if apart or environment:
+            command, environment = [sys.executable, "-m", "orchestration", *arguments], os.environ | environment
+            done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=400, env=environment)
+        else:
+            done = run_here(arguments, stdin)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return done
 
     return run
+
+
+def run_here(arguments, stdin):
+    from orchestration.cli import main
+
+    streams = {"stdin": io.StringIO(stdin), "stdout": io.StringIO(), "stderr": io.StringIO()}
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
+        for name, value in (streams | {"argv": ["splitveil", *arguments]}).items():
+            patch.setattr(sys, name, value)
+        main()
+    return subprocess.CompletedProcess(
+        arguments, ended.value.code, streams["stdout"].getvalue(), streams["stderr"].getvalue()
+    )

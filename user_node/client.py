@@ -43,6 +43,7 @@ class Client:
         progress: Progress = silent,
         record: bool = True,
         find_dealer: FindDealer | None = None,
+        pin: str | None = None,
     ) -> None:
         self.folder, self._plugins = Path(folder), plugins
         self.scheme("plain")  # A plugin that cannot load is reported now.
@@ -53,6 +54,8 @@ class Client:
         self.client_model = engine.call(
             lambda: ClientModel(self.remote, self.folder / "shares", engine, place, progress)
         )
+        if pin is not None:
+            self.client_model.pin(pin)
         self.keyring = Keyring(
             self.folder / "keys",
             self.client_model.model_info.model,

@@ -31,6 +31,7 @@ class InferenceProtocol(ABC):
 
     prefix_length = 0  # positions of the model's context that the protocol takes for itself
     limit: int | None = None  # the most tokens that it can hold, if that may be fewer than the model's context
+    hides_text = False  # True refuses a chat template that could give the text away by its length
     feeds_back = True  # False says that this turn's reply stays here, and later turns send a mask for it
     reply_end = 0  # how many tokens the conversation has at most once this turn's reply is whole, if that is known
     may_run_ahead = False  # True says that this turn's reply has no stop string, which could end it at any token

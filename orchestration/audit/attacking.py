@@ -1,21 +1,30 @@
-"""This module runs every attack on a log, and gathers the guesses."""
+"""This module runs the attacks on a log, and gathers their guesses."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity
 
-from orchestration.audit.imitation import ImitatedScheme
-from orchestration.audit.result import Reconstruction
+from orchestration.audit.findings import Kind
+from orchestration.audit.imitation import NO_IMITATION, ImitatedScheme
 from orchestration.audit.scoring.ground_truth import Segment, View
 from provider_node.evidence.case import Attack, Case, Guess, NotApplicable
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS, Stream, group_by_key
-from provider_node.evidence.surroundings import Surroundings
 from provider_node.log.database import Log
 from splitveil.errors import first_line
+from splitveil.progress import tracked
+
+# An attack that is in neither list is a researcher's own. It runs with the first, so that it always gets a figure.
+ALWAYS = ("returned", "nearest", "inverter", "matching")
+CHEAPEST_FIRST = (
+    *("inverter-centred", "averaging", "known-plaintext", "predictions", "training-log", "training-text", "prototypes"),
+    *("transformer", "transformer-centred", "inverter-deep", "inverter-deep-centred", "beamclean", "beamclean-reply"),
+    *("transformer-deep", "transformer-deep-centred", "imitation", "imitation-single", "likelihood", "completion"),
+    *("echo", "last-state", "state-search", "alignment", "imitation-causal", "known-target"),
+)
 
 
 class GuessedTokens:
@@ -51,59 +60,70 @@ class AttackResults:
     def guess(self, attack: str, view: View) -> GuessedTokens:
         return self.guesses.get(attack, {}).get(view, NO_GUESSES)
 
+    def add(self, other: "AttackResults", views: Mapping[Any, View] | None = None) -> None:
+        """`views` says which view each of the other's stands for, if not for itself."""
+        pairs: list[tuple[dict[str, Any], dict[str, Any]]] = [
+            (self.guesses, other.guesses),
+            (self.not_run, other.not_run),
+        ]
+        for ours, theirs in pairs:
+            for attack, own in theirs.items():
+                ours.setdefault(attack, {}).update({views[view]: own[view] for view in own} if views else own)
+        self.crashed |= other.crashed
 
-@torch.no_grad()
-def attack_streams(
-    streams: Sequence[Stream],
-    log: Log,
-    public: Public,
-    attacks: Sequence[Attack],
-    imitated: Mapping[Stream, ImitatedScheme],
-    attacked: AttackResults,
-    surroundings: Mapping[Stream, Surroundings] | None = None,
-) -> None:
-    # The provider is taken to know each conversation's method. Pooled, one scheme's noise would hide another's.
+
+def cases_of(
+    streams: Iterable[Stream], log: Log, public: Public, imitated: Mapping[Stream, ImitatedScheme], **told: Any
+) -> list[Case]:
+    """The provider is taken to know each conversation's method. Pooled, one scheme's noise would hide another's."""
     methods: dict[tuple[str, bool], list[Stream]] = {}
     for stream in streams:
-        methods.setdefault((imitated[stream].name if stream in imitated else "", stream.is_sealed), []).append(stream)
-    groups = [group for own in methods.values() for group in group_by_key(own)]
-    for number, group in enumerate(groups):
-        method = imitated.get(group[0], ImitatedScheme("", []))
-        case = Case(group, log, public, method.encoders, surroundings or {}, method.imitate_targets)
-        rejected = Case([each.rejected for each in group if each.rejected], log, public)
-        for done, attack in enumerate(attacks, number * len(attacks)):
-            public.progress("Attacking the log", done, len(groups) * len(attacks))
-            try:
-                guesses = list(zip(group, map(GuessedTokens, attack.run(case)), strict=True))
-                if attack.by_position and rejected.streams:
-                    guesses += zip(rejected.streams, map(GuessedTokens, attack.run(rejected)), strict=True)
-            except NotApplicable as reason:
-                attacked.not_run.setdefault(attack.name, {}).update(dict.fromkeys(group, str(reason)))
-            except Exception as error:  # It may be a researcher's code. The other attacks still count.
-                attacked.crashed[attack.name] = reason_given = f"it failed: {type(error).__name__}: {first_line(error)}"
-                attacked.not_run.setdefault(attack.name, {}).update(dict.fromkeys(group, reason_given))
-            else:
-                attacked.guesses.setdefault(attack.name, {}).update(guesses)
-    public.progress("Attacking the log", 1, 1)
+        methods.setdefault((imitated.get(stream, NO_IMITATION).name, stream.is_sealed), []).append(stream)
+    groups = ((group, imitated.get(group[0], NO_IMITATION)) for own in methods.values() for group in group_by_key(own))
+    return [
+        Case(group, log, public, own.encoders, imitate_targets=own.imitate_targets, **told) for group, own in groups
+    ]
 
 
 @torch.no_grad()
-def reconstruct(stream: Stream, attacked: AttackResults, public: Public) -> Reconstruction:
-    """Without a ledger, picks a guess that reproduces the logged states, or else the one most attacks agree with."""
-    positions = range(len(stream))
-    guesses = {
-        name: torch.tensor([own[stream].at([position])[0] for position in positions])
-        for name, own in attacked.guesses.items()
-        if stream in own
-    }
+def attack_cases(
+    cases: Sequence[Case], attacks: Sequence[Attack], is_read: Callable[[AttackResults], bool] = lambda _: False
+) -> AttackResults:
+    """Unless the budget is for every attack, the costlier ones are left out once `is_read` says that all is read."""
+    attacked = AttackResults()
+    if not cases:
+        return attacked
+    ranks = {name: rank for rank, name in enumerate(CHEAPEST_FIRST, 1)}
+    public, pairs, done = cases[0].public, [(case, _with_rejected(case)) for case in cases], False
+    for attack in tracked(
+        sorted(attacks, key=lambda each: ranks.get(each.name, 0)), "Attacking the log", public.progress
+    ):
+        done = done or (attack.name in ranks and not public.budget.every_attack and is_read(attacked))
+        for case, with_rejected in pairs:
+            if (
+                reason := Kind.ALL_READ()
+                if done
+                else _run(attack, with_rejected if attack.by_position else case, attacked)
+            ):
+                attacked.not_run.setdefault(attack.name, {}).update(dict.fromkeys(case.streams, reason))
+    return attacked
 
-    def agreement(name: str) -> int:
-        return sum(int(((guesses[name] == other) & (other != NO_GUESS)).sum()) for other in guesses.values())
 
-    best = max(guesses, key=agreement)
-    if "matching" in guesses and guesses["matching"].min() >= 0:
-        again = public.stack.encode(guesses["matching"][None], stream.first_layer)[0].float().cpu()
-        best = "matching" if cosine_similarity(again, stream.states, dim=-1).median() > 0.999 else best
-    tokens = dict(enumerate(guesses[best].tolist())) | stream.returned
-    text = public.chat.decode([tokens[position] for position in sorted(tokens) if tokens[position] != NO_GUESS])
-    return Reconstruction(call=stream.call.call, client=stream.call.client, attack=best, text=text)
+def _with_rejected(case: Case) -> Case:
+    rejected = [stream.rejected for stream in case.streams if stream.rejected]
+    return replace(case, streams=case.streams + rejected) if rejected else case
+
+
+def _run(attack: Attack, case: Case, attacked: AttackResults) -> str | None:
+    """Returns the reason if the attack gave no guesses."""
+    try:
+        guesses = dict(zip(case.streams, map(GuessedTokens, attack.run(case)), strict=True))
+    except NotApplicable as reason:
+        # A researcher's reason may quote what their attack read.
+        is_ours = attack.name.removesuffix("-unmasked") in ALWAYS + CHEAPEST_FIRST
+        return Kind.DECLINED(our_reason=str(reason)) if is_ours else str(reason) or "it gave no reason"
+    except Exception as error:  # It may be a researcher's code. The other attacks still count.
+        attacked.crashed[attack.name] = Kind.RAISED(error_type=type(error).__name__, error=first_line(error))
+        return attacked.crashed[attack.name]
+    attacked.guesses.setdefault(attack.name, {}).update(guesses.items())
+    return None

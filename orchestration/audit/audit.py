@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 
 from orchestration.audit.report.comparison import Comparison
-from orchestration.audit.result import FORMAT, AuditResult, SchemeResult
+from orchestration.audit.result import AuditResult, SchemeResult
 from orchestration.audit.rows import labels
 
 Row = tuple[SchemeResult, list[Comparison]]
@@ -60,10 +59,9 @@ def merge(audits: Sequence[Audit]) -> Audit:
     joined["budget"] = " and ".join(sorted({each.budget for each in results}))
     if sealed := [each.sealed for each in results if each.sealed]:
         joined["sealed"] = max(sealed, key=lambda each: each.simulation)
-    time = max((each.time for each in results), default=datetime.now(UTC).isoformat(timespec="seconds"))
-    return Audit(AuditResult.model_validate(joined | {"format": FORMAT, "time": time, "schemes": {}}), []).with_rows(
-        rows
-    )
+    if results:
+        joined["time"] = max(each.time for each in results)
+    return Audit(AuditResult.empty("").model_copy(update=joined), []).with_rows(rows)
 
 
 def _badness(row: SchemeResult) -> tuple[float, ...]:

@@ -6,13 +6,15 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import cycle, islice
 
-from orchestration.audit.attacking import AttackResults, attack_streams
+from orchestration.audit.attacking import AttackResults, attack_cases, cases_of
+from orchestration.audit.findings import Kind
 from orchestration.audit.imitation import ImitatedScheme
+from orchestration.audit.intervals import exact_bounds
 from orchestration.audit.result import Control
 from orchestration.audit.scoring.blind import BlindBaseline
 from orchestration.audit.scoring.ground_truth import GroundTruth, align
 from orchestration.audit.scoring.hits import ScoredConversation, score
-from orchestration.audit.scoring.statistics import exact_bounds, summarise
+from orchestration.audit.scoring.statistics import summarise
 from orchestration.audit.surroundings import surroundings_of
 from orchestration.scratch import scratch_pair
 from provider_node.attacks.known_target import reader
@@ -41,8 +43,7 @@ def plain_is_read(client: Client, public: Public, attacks: Sequence[Attack], bli
             opening = public.chat.decode(public.chat.encode(text)[: min(PROMPT_TOKENS, room)])
             conversation.say(opening.replace("<", " "))
     read = summarise(_attack_scratch_log(client, public, attacks, STRONGEST_ON_PLAIN, blind), "prompt_tokens")
-    name = f"a plain split at layer {client.client_model.split} is read"
-    return _must_reach(name, read.hits, read.count, PLAIN_MUST_BE_READ)
+    return _must_reach(Kind.PLAIN_IS_READ(layer=client.client_model.split), read.hits, read.count, PLAIN_MUST_BE_READ)
 
 
 def last_states_are_read(
@@ -63,8 +64,8 @@ def last_states_are_read(
     read = summarise(attack("last-state", words), "messages").hits
     found = summarise(attack("state-search", [f"My PIN is <secret>{pin}</secret>." for pin in PINS]), "secrets").hits
     return [
-        _must_reach("a message of one token is read from its last state", read, len(words), SHORT_MUST_BE_READ),
-        _must_reach("a PIN in known wording is found from its last state", found, len(PINS), PINS_MUST_BE_FOUND),
+        _must_reach(Kind.ONE_TOKEN_IS_READ(), read, len(words), SHORT_MUST_BE_READ),
+        _must_reach(Kind.PIN_IS_FOUND(), found, len(PINS), PINS_MUST_BE_FOUND),
     ]
 
 
@@ -72,20 +73,19 @@ def own_key_is_read(method: ImitatedScheme, public: Public) -> Control:
     """`known-target` is given the very key that it tries to imitate, and must then read that key's other messages."""
     states, tokens = method.encoders[0]()
     read = reader(public.codes, public.prior, Imitation(states[1::2], tokens[1::2])).read(states[::2]) == tokens[::2]
-    name = "a scratch tag key is read by an exact imitation"
-    return _must_reach(name, int(read.sum()), int((tokens[::2] >= 0).sum()), OWN_KEY_MUST_BE_READ)
+    return _must_reach(Kind.OWN_KEY_IS_READ(), int(read.sum()), int((tokens[::2] >= 0).sum()), OWN_KEY_MUST_BE_READ)
 
 
 def _attack_scratch_log(
     client: Client, public: Public, attacks: Sequence[Attack], chosen: Sequence[str], blind: BlindBaseline
 ) -> list[ScoredConversation]:
-    attacked, path = AttackResults(), client.folder / "ledger.sqlite"
+    path = client.folder / "ledger.sqlite"
     with closing(Log(client.folder.parent / "provider" / "log.sqlite")) as log, closing(Ledger(path)) as ledger:
         streams = read_streams(log, client.client_model.model_info.model, public.stack.width)
         by_digest = {digest: stream for stream in streams for digest in stream.digests}
         truths = [align(each, by_digest, public.chat) for each in ledger]
-        own = [attack for attack in attacks if attack.name in chosen]
-        attack_streams(streams, log, public, own, {}, attacked, surroundings_of(truths, path, public))
+        cases = cases_of(streams, log, public, {}, surroundings=surroundings_of(truths, path, public))
+        attacked = attack_cases(cases, [attack for attack in attacks if attack.name in chosen])
     return [score(truth, attacked, blind, public.chat) for truth in truths]
 
 
@@ -116,6 +116,6 @@ def wrong_text_is_not(
     recovery = summarise(scored, "prompt_tokens")
     hits, count = recovery.hits, max(recovery.count, 1)
     allowed = exact_bounds(round((recovery.blind or 0) * count), count, 0.999)[1]
-    name = "the log paired with the wrong text scores no higher than blind"
+    name = Kind.WRONG_TEXT_IS_NOT()
     passed = exact_bounds(hits, count)[0] <= allowed
     return Control(control=name, passed=passed, recovered=hits / count, blind=recovery.blind, hits=hits, count=count)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from orchestration.audit.findings import Kind
 from orchestration.audit.scoring.ground_truth import segments_of
 from provider_node.evidence.case import Imitation
 from provider_node.evidence.public import Public
@@ -23,6 +24,7 @@ from splitveil.cache import digest
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
 from splitveil.model.chat import Message
+from splitveil.v1.provider_pb2 import DescribeReply
 from user_node.client import Client
 from user_node.messages.marks import Marked
 from user_node.policy import Policy
@@ -32,7 +34,7 @@ from user_node.scheme import Scheme
 from user_node.schemes import find_scheme
 from user_node.schemes.sealed import SEALED
 from user_node.schemes.tag import TagTrainer
-from user_node.settings import TrainingSettings
+from user_node.settings import ConversationSettings, TrainingSettings
 from user_node.split.prompt import Prompt, placed_in
 from user_node.training.inverter_loss import INVERTER_TOKENS, InverterLossTrainer, share_inverter
 from user_node.training.keys import Key, TrainingConfig
@@ -52,33 +54,46 @@ class ImitatedScheme(NamedTuple):
     imitate_targets: Callable[[list[Tensor]], list[Imitation]] | None = None
 
 
+NO_IMITATION = ImitatedScheme("", [])
+
+
+def named_entry(scheme: Scheme, model_info: DescribeReply, split: int) -> ConversationEntry:
+    """Returns what a ledger would say of a conversation under this scheme, with a key of the default size."""
+    settings = ConversationSettings(scheme=scheme.name, settings=dict(scheme.given))
+    entry = ConversationEntry(settings=settings, model=model_info.model, split=split)
+    if scheme.trainer:
+        fixed = {"scheme": scheme.key_name, "model": model_info.model, "split": split, "tail": model_info.tail}
+        room = min(model_info.context, model_info.max_positions)
+        entry.recipe, _ = scheme.trainer.configure(
+            TrainingSettings(options=scheme.hyperparameters), None, room, **fixed
+        )
+    return entry
+
+
 def imitate(entry: ConversationEntry, public: Public, scratch: Scratch, plugins: Sequence[str]) -> ImitatedScheme:
+    """An imitation is made when an attack first loads it, so `scratch` must last until the attacks have run."""
     try:
         scheme = find_scheme(entry.settings.scheme, plugins)
     except BadInput:
-        return ImitatedScheme("", [], f"{entry.settings.scheme} is not built in; give audit its --plugin")
+        return ImitatedScheme("", [], Kind.NO_PLUGIN(scheme=entry.settings.scheme))
     try:
         scheme = scheme.at(entry.settings.settings)
     except BadInput as error:
-        return ImitatedScheme("", [], f"its plugin has changed, and {error}")
+        return ImitatedScheme("", [], Kind.PLUGIN_CHANGED(error=str(error)))
     if scheme.protocol and scheme.protocol is not SEALED.protocol:
-        return ImitatedScheme("", [], f"{scheme.name} has a protocol of its own, which the audit cannot imitate")
-    if scheme.encoder is None and not _has_text_to_learn(scheme):
+        return ImitatedScheme("", [], Kind.OWN_PROTOCOL(scheme=scheme.name))
+    if scheme.encoder is None and not has_text_to_learn(scheme):
         # Its method is the public encoder, which is also what lies under sealed's masks.
-        rows, name = public.rows[: public.budget.imitation_tokens // public.rows.shape[1]], f"public-{entry.split}"
-        path = public.stored(
-            f"imitation-{name}-{len(rows)}", lambda: {"states": public.states(entry.split)[: len(rows)], "tokens": rows}
-        )
-        return ImitatedScheme(name, [partial(_load, path, public)])
+        return ImitatedScheme(f"public-{entry.split}", [partial(_public_imitation, public, entry.split)])
     config, shortfall = entry.recipe, ""
     if config and scheme.trainer and not scheme.trainer.trains_encoder:
         config = config.model_copy(update={"steps": 0})
     if config and (most := public.budget.imitation_steps) and config.steps > most:
-        shortfall = f"its keys had {most} training steps, not the {config.steps} of yours; use --budget full"
+        shortfall = Kind.FEW_STEPS(steps=most, wanted=config.steps)
         # So few steps teach as much on short rows. A key for given messages must still hold them whole.
         length = config.length if scheme.for_messages else min(config.length, KEYLESS_LENGTH)
         config = config.model_copy(update={"steps": most, "length": length})
-    parts = [scheme.text_step if _has_text_to_learn(scheme) else None, scheme.encoder, scheme.trainer]
+    parts = [scheme.text_step if has_text_to_learn(scheme) else None, scheme.encoder, scheme.trainer]
     # A researcher's edit to their file must not be answered from the cache.
     sources = [inspect.getsourcefile(inspect.getmodule(part) or Scheme) for part in parts if part]
     method = hashlib.sha256(b"".join(Path(source).read_bytes() for source in sources if source))
@@ -87,7 +102,7 @@ def imitate(entry: ConversationEntry, public: Public, scratch: Scratch, plugins:
     name, encoders = method.hexdigest()[:16], list[Callable[[], Imitation]]()
     for number in range(public.budget.imitations):
         make = partial(_make, scheme, entry.settings.policy, config, public, partial(scratch, entry), number)
-        encoders.append(partial(_load, public.stored(f"imitation-{name}-{number}", make), public))
+        encoders.append(partial(_load, f"imitation-{name}-{number}", make, public))
     if not (config and scheme.trainer is TagTrainer and config.options.get("objective") == "paper") or shortfall:
         return ImitatedScheme(name, encoders, shortfall)
     make_on = partial(_make, scheme, entry.settings.policy, config, public, partial(scratch, entry), len(encoders))
@@ -112,8 +127,7 @@ def _imitate_targets(
         for known, imitation in made:
             if len(known) >= len(target) and (known[: len(target)] == target).float().mean() > SAME_TARGET:
                 return imitation
-        path = public.stored(f"imitation-{digest(config, target.tolist())}", partial(make, target))
-        made.append((target, _load(path, public)))
+        made.append((target, _load(f"imitation-{digest(config, target.tolist())}", partial(make, target), public)))
         return made[-1][1]
 
     for target in sorted(seen, key=len, reverse=True):
@@ -126,8 +140,15 @@ def _corpus(config: TrainingConfig) -> Path | None:
     return config.corpus if config.corpus and config.corpus.is_file() else None
 
 
-def _load(path: Path, public: Public) -> Imitation:
-    found = safetensors.torch.load_file(path)
+def _public_imitation(public: Public, split: int) -> Imitation:
+    rows = public.rows[: public.budget.imitation_tokens // public.rows.shape[1]]
+    return _load(
+        f"imitation-public-{split}", lambda: {"states": public.stack.encode(rows, split), "tokens": rows}, public
+    )
+
+
+def _load(name: str, make: Callable[[], dict[str, Tensor]], public: Public) -> Imitation:
+    found = safetensors.torch.load_file(public.stored(name, make))
     return Imitation(found["states"].to(public.stack.device, torch.float32), found["tokens"])
 
 
@@ -150,7 +171,7 @@ def _make(
     for index, real in enumerate(rows):
         if own_rows:
             row = real = (own_rows[index % len(own_rows)] + real)[:length]
-        elif _has_text_to_learn(scheme):
+        elif has_text_to_learn(scheme):
             row, real = _through_text_step(scheme, policy, public, length, picks, rng.child(index))
         else:
             vocabulary = public.stack.vocabulary
@@ -194,7 +215,7 @@ def _key(
     return key, [public.chat.render([Message(*each[0])]).tokens for each in settings.messages]
 
 
-def _has_text_to_learn(scheme: Scheme) -> bool:
+def has_text_to_learn(scheme: Scheme) -> bool:
     return scheme.text_step is not None and not getattr(scheme.text_step, "blind", False)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from orchestration.audit.findings import Kind
 from orchestration.audit.result import AuditResult, PruneSummary
 from provider_node.evidence.streams import digests_of
 from provider_node.log.database import Log
@@ -32,8 +33,5 @@ def note_prune(result: AuditResult, what: str, pruned: Pruned, damaged: int = 0)
     )
     unit = "calls of conversations" if what == "log" else "conversations"
     counts = {unit: pruned.conversations, "training calls": pruned.training, "damaged lines": damaged}
-    gone = "".join(f"; {name}: {count}" for name, count in counts.items() if count)
-    result.notes.append(
-        f"The {what} was pruned of what was last used before {before}{gone}. "
-        "No figure or gate covers what went, so more may have leaked than this audit shows."
-    )
+    gone = [Kind.GONE(unit=name, count=count) for name, count in counts.items() if count]
+    result.notes.append(Kind.PRUNED(store=what, before=before, gone=gone))

@@ -1,10 +1,13 @@
 """audit.json holds an `AuditResult`, which the terminal, the page, the gate and the experiments all read."""
 
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from orchestration.audit.findings import Worded
 from orchestration.audit.inference.result import Inference
+from orchestration.audit.intervals import Interval
 
 FORMAT = 1
 
@@ -12,7 +15,6 @@ Verdict = Literal["void", "inconclusive", "leaks", "not beaten", "proved"]
 Outcome = Literal["passed", "failed", "not run", "too little data"]
 AttackTable = dict[str, dict[str, float | None]]
 """This gives the fraction that each attack recovered, by attack and then by metric."""
-Interval = tuple[float, float]
 
 
 class Stored(BaseModel):
@@ -46,10 +48,13 @@ class Recoveries(Stored):
 
     def __getitem__(self, metric: str) -> Recovery:
         recovery: Recovery = getattr(self, metric)
-        return recovery
+        # An older file has no figure for the other text alone.
+        return self.prompt_tokens if metric == OTHER_TOKENS and not recovery else recovery
 
 
 METRICS = tuple(Recoveries.model_fields)
+SECRET_METRICS = ("secrets", "hidden_values")
+OTHER_TOKENS = "other_tokens"
 
 
 class Quality(Stored):
@@ -98,14 +103,39 @@ class Linking(Stored):
     count: int = 0
 
 
+class Part(Stored):
+    """This is the most that one attack read of a value in its place, in letters and digits."""
+
+    attack: str
+    beats_chance: bool
+    reading: str = ""
+    read: int = 0
+    count: int = 0
+    chance: float = 0  # The luckiest of as many wrong readings gets so many right.
+
+
 class SecretOutcome(Stored):
     conversation: str
     value: str
-    kind: str
-    recovered: bool
+    kind: str  # marked, watched or detected
+    recovered: bool  # This is from its own row's traffic.
     by: list[str]  # These attacks recovered it.
     blind: float
     stand_ins: list[str] = []
+    part: Part | None = None  # Only a value that was not recovered has this field and the next.
+    also_under: list[str] = []  # The traffic of these other rows gave it away.
+
+    @property
+    def metric(self) -> str:
+        return metric_of(self.kind)
+
+    @property
+    def partly_read(self) -> bool:
+        return bool(self.part and self.part.beats_chance)
+
+
+def metric_of(kind: str) -> str:
+    return "hidden_values" if kind == "detected" else "secrets"
 
 
 class PositionBin(Stored):
@@ -133,7 +163,7 @@ class Check(Stored):
 
     check: Literal["attacks", "control", "masks", "sizes"]
     outcome: Outcome
-    detail: str
+    detail: Worded
 
 
 class SchemeResult(Recoveries):
@@ -151,8 +181,11 @@ class SchemeResult(Recoveries):
     conversations: int
     quality: Quality
     attacks: AttackTable
-    not_run: dict[str, str]  # This gives the reason for each attack that did not run.
-    imitation_shortfall: str
+    not_run: dict[str, Worded]  # This gives the reason for each attack that did not run.
+    all_read: bool = False  # True if the attacks read all that was sent, so that no other could read more.
+    pooled: dict[str, Recovery] = {}  # These metrics rise when its traffic is attacked with that of the next rows.
+    pooled_with: list[str] = []
+    imitation_shortfall: Worded
     training_pruned: bool
     linking: Linking
     proved: str
@@ -161,9 +194,9 @@ class SchemeResult(Recoveries):
     each_secret: list[SecretOutcome]
     readable: list[str]
     by_position: list[PositionBin]
-    breakdown: list[RunResult]
+    breakdown: list[RunResult] = []
     verdict: Verdict
-    in_words: list[str]
+    in_words: list[str] = []
     checks: list[Check] = []  # Only a sealed scheme has them.
     training: dict[str, float] = {}  # A comparison adds what the trainer measured, such as a key's check.
     inference: Inference | None = None  # Only a scheme that sent stand-ins has it.
@@ -172,7 +205,7 @@ class SchemeResult(Recoveries):
 class Control(Stored):
     """A control checks the audit itself. One that reads no text leaves the fractions unset."""
 
-    control: str
+    control: Worded
     passed: bool
     recovered: float | None = None
     needs: float | None = None
@@ -199,12 +232,16 @@ class PruneSummary(Stored):
 
 
 class Reconstruction(Stored):
-    """This is the best guess at a logged conversation that is in no ledger, and so has no score."""
+    """This is the best reading of a logged conversation that is in no ledger, and so has no score."""
 
     call: int
     client: str
     attack: str
     text: str
+    taken_back: list[str] = []  # These were sent and then rewound or rejected, and are not in `text`.
+    exact: bool = False  # If so, `hits` counts the tokens that give the logged states again.
+    hits: int = 0  # Otherwise it counts the known tokens that the attack read without being told them.
+    count: int = 0
 
 
 class SealedLog(Stored):
@@ -219,8 +256,8 @@ class AuditResult(Stored):
     format: int
     time: str
     budget: str
-    void: list[str]  # If there is any reason here, the audit says nothing about safety.
-    notes: list[str]
+    void: list[Worded]  # If there is any reason here, the audit says nothing about safety.
+    notes: list[Worded]
     pruned: dict[str, PruneSummary]
     given_away: list[ModelExposure]
     controls: list[Control]
@@ -230,3 +267,9 @@ class AuditResult(Stored):
     sealed: SealedLog | None = None
     failed: list[str] = []  # Of a comparison's runs, these left no audit.
     redacted: bool = False
+
+    @classmethod
+    def empty(cls, budget: str) -> "AuditResult":
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        lists: dict[str, Any] = {name: [] for name in ("void", "notes", "given_away", "controls", "reconstructions")}
+        return cls(format=FORMAT, time=time, budget=budget, pruned={}, attacks={}, schemes={}, **lists)

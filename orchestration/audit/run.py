@@ -9,13 +9,16 @@ from pathlib import Path
 import torch
 
 from orchestration.audit.audit import Audit
+from orchestration.audit.conclusion import conclude
 from orchestration.audit.inference.run import InferenceAuditor
 from orchestration.audit.log_audit import LogAuditor
 from orchestration.audit.pruned import as_in_log, note_prune
 from orchestration.audit.report.page import render
 from orchestration.audit.report.redaction import redacted
+from orchestration.audit.result import AuditResult
+from orchestration.audit.rows import Row
 from orchestration.audit.scoring.ground_truth import join_branches
-from orchestration.audit.upstream import add_upstream
+from orchestration.audit.upstream import upstream_rows
 from orchestration.home import Home
 from orchestration.pruning import prune_lock
 from provider_node.evidence.public import BUDGETS, Budget, Public
@@ -24,9 +27,10 @@ from provider_node.service.model import Model
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
 from splitveil.files import write_private
+from splitveil.model.packing import pack_linears
 from splitveil.progress import Progress
-from splitveil.storage.database import Pruned
 from user_node.records.ledger import Ledger, LedgerConversation
+from user_node.scheme import Scheme
 
 
 @torch.no_grad()
@@ -42,6 +46,7 @@ def run_audit(
     redact: bool = False,
     cache: Path | None = None,
     secret: bytes | None = None,
+    imitated: Scheme | None = None,
 ) -> Audit:
     """Writes audit.json and report.html. `source` is the model or its place, if that is not where the log says.
 
@@ -52,38 +57,42 @@ def run_audit(
             f"there is no log at {home.log} and no upstream record; run a conversation first, without --no-record"
         )
     text, budget = Corpus.load(corpus), BUDGETS[budget] if isinstance(budget, str) else budget
+    result, rows = AuditResult.empty(budget.name), list[Row]()
     inference = InferenceAuditor(text, budget, progress, attacker_model, device)
-    auditor = LogAuditor(home, plugins, secret, inference=inference)
+    auditor = LogAuditor(result, home, plugins, secret, imitated)
 
-    def examine(log: Log) -> bool:
-        """Examines each model that the log holds a conversation with, and returns whether there was one."""
+    def examine(log: Log) -> None:
+        """Examines each model that the log holds a conversation with."""
         recorded, calls = join_branches(read_ledger(home, log)), log.calls()
         used = dict.fromkeys(call.model for call in calls if log.has_conversation(call))
         for fingerprint in used:
             model = _load_model(log, fingerprint, source, device, progress)
             model.check_cut(max(call.split for call in calls if call.model == fingerprint))
+            pack_linears(model.stack.model)
+            inference.offer(model)
             public = Public(model, text, budget, cache or home.provider.folder / "cache", progress)
-            auditor.examine(log, model, public, [each for each in recorded if each.entry.model == fingerprint])
+            rows.extend(
+                auditor.examine(log, model, public, [each for each in recorded if each.entry.model == fingerprint])
+            )
         auditor.missing_turns += sum(len(each.digests) for each in recorded if each.entry.model not in used)
-        return bool(used)
 
     with prune_lock(home, fcntl.LOCK_SH, progress):
-        logged = False
         if home.log.exists():
             with closing(Log(home.log)) as log:
-                logged = examine(log)
-        pruned = _prunes(home)
-        if not logged and not home.upstream_record.exists():
-            since = " since it was pruned" if pruned["log"].before else ""
-            raise BadInput(f"{home.log} holds no conversation{since}; run one first")
-        audit = auditor.conclude(budget.name)
-        for what, gone in pruned.items():
-            note_prune(audit.result, what, gone)
+                examine(log)
+                note_prune(result, "log", log.pruned())
+        if not result.given_away and not home.upstream_record.exists():
+            raise BadInput(
+                f"{home.log} holds no conversation{' since it was pruned' if result.pruned else ''}; run one first"
+            )
+        if home.ledger.exists():
+            with closing(Ledger(home.ledger)) as ledger:
+                note_prune(result, "ledger", ledger.pruned())
+        auditor.conclude()
         if home.upstream_record.exists():
-            audit = add_upstream(audit, home.upstream_record, text, inference, progress)
-    if redact:
-        audit = redacted(audit)
-    write_audit(home, audit)
+            rows += upstream_rows(result, home.upstream_record, text, inference, progress)
+    audit = conclude(result, rows, inference)
+    write_audit(home, audit := redacted(audit) if redact else audit)
     return audit
 
 
@@ -94,21 +103,14 @@ def write_audit(home: Home, audit: Audit) -> None:
 
 def _load_model(log: Log, fingerprint: str, source: str | Model | None, device: str, progress: Progress) -> Model:
     logged_source, dtype = log.models()[fingerprint]
+    if isinstance(source, Model) and source.fingerprint == fingerprint:
+        return source
     progress("Loading the model", 0, 1)
-    model = source if isinstance(source, Model) else Model.load(source or logged_source, device, dtype)
+    model = Model.load(source if isinstance(source, str) else logged_source, device, dtype)
     if model.fingerprint != fingerprint:
         raise BadInput(f"{model.source} is not the model that this log was made with; name that with --model")
     progress("Loading the model", 1, 1)
     return model
-
-
-def _prunes(home: Home) -> dict[str, Pruned]:
-    pruned = {}
-    for what, store, path in (("log", Log, home.log), ("ledger", Ledger, home.ledger)):
-        if path.exists():
-            with closing(store(path)) as opened:
-                pruned[what] = opened.pruned()
-    return pruned
 
 
 def read_ledger(home: Home, log: Log | None = None) -> list[LedgerConversation]:

@@ -81,12 +81,8 @@ def _secret_segments(truth: GroundTruth, aligned: AlignedMessage, public: Public
         for owner, span in secret.places
         if owner is aligned
     ]
-    return [
-        segment
-        for segment in aligned.segments
-        if any(segment.span.start < span.end and span.start < segment.span.end for span in spans)
-        and public.chat.decode(segment.tokens).strip(SEPARATORS)
-    ]
+    segments = (segment for span in spans for segment in aligned.segments_in(span))
+    return [segment for segment in segments if public.chat.decode(segment.tokens).strip(SEPARATORS)]
 
 
 def _sent_as_written(aligned: AlignedMessage, segment: Segment) -> Iterator[tuple[int, int]]:

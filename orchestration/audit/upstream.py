@@ -9,19 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestration.audit.attacking import AttackResults, GuessedTokens
-from orchestration.audit.audit import Audit
+from orchestration.audit.findings import Kind
 from orchestration.audit.inference.run import InferenceAuditor
 from orchestration.audit.inference.scoring import SeenRequest
 from orchestration.audit.pruned import note_prune
-from orchestration.audit.report.comparison import compare
 from orchestration.audit.result import AuditResult, Quality
-from orchestration.audit.rows import about, by_setting
+from orchestration.audit.rows import Row, rows_of
 from orchestration.audit.scoring.blind import WordBlindBaseline
-from orchestration.audit.scoring.cross_conversation import across_conversations, without_repeats
 from orchestration.audit.scoring.ground_truth import ground_truth
 from orchestration.audit.scoring.hits import Diagnostics, ScoredConversation, score
-from orchestration.audit.scoring.scheme_result import scheme_result
-from orchestration.audit.verdict import in_words
 from splitveil.corpus import Corpus
 from splitveil.model.chat import CALL, ChatFormat
 from splitveil.progress import Progress, tracked
@@ -32,12 +28,10 @@ from user_node.endpoint.walk import LEAST_TELLING_NUMBER
 from user_node.records.journal import time_of
 from user_node.records.ledger import ConversationEntry, MessageEntry
 from user_node.records.upstream import Prune, Request, Response, Unfinished, UpstreamRecord
-from user_node.schemes.standin import STANDIN
 from user_node.settings import ConversationSettings
 from user_node.split.prompt import Placed
 
 ATTACK = "reading"
-NOTE = "The upstream's figures count words as tokens, and cover only the requests that were recorded."
 _WORD = re.compile(r"\s*(?:\w+|[^\w\s])|\s+")
 
 
@@ -104,31 +98,23 @@ class _Conversation:
         self.messages.setdefault((content, occurrences[content]), message)
 
 
-def add_upstream(audit: Audit, path: Path, corpus: Corpus, inference: InferenceAuditor, progress: Progress) -> Audit:
-    """Returns the audit with the record's rows added."""
-    result, rows = audit.result, audit.rows()
-    conversations = _read(path, result)
-    for row, _ in rows if result.void else ():  # A damaged record voids the log's rows too.
-        row.verdict = "void"
-        row.in_words = in_words(row)
-    if not conversations:
-        return audit
+def upstream_rows(
+    result: AuditResult, path: Path, corpus: Corpus, inference: InferenceAuditor, progress: Progress
+) -> list[Row]:
+    if not (conversations := _read(path, result)):
+        return []
     words, attacked = WordTokenizer(), AttackResults({ATTACK: {}})
-    blind = WordBlindBaseline(corpus, words)
-    scored = [_score(each, words, attacked, blind) for each in tracked(conversations, "Scoring the upstream", progress)]
-    for each in conversations:
+    blind, scored = WordBlindBaseline(corpus, words), {}
+    for each in tracked(conversations, "Scoring the upstream", progress):
+        own = _score(each, words, attacked, blind)
+        scored[own.truth] = own, each.other_fields
         inference.read(each, each.requests)
-    other_fields = {text for each in conversations for text in each.other_fields}
-    for setting, own in by_setting(across_conversations(scored, attacked, True, other_fields), STANDIN, {}):
-        own = without_repeats(own)
-        # The words around the secrets went as text, so the verdict does not depend on the scores.
-        row = scheme_result(own, attacked, STANDIN.proof, lambda _: "leaks", bool(result.void))
-        row.scheme, row.about, row.settings, row.upstream = STANDIN.name, about(STANDIN), setting, True
-        row.inference = inference.infer([each.truth for each in own])
-        rows.append((row, compare(own, attacked, row)))
+    for row in (rows := list(rows_of([*scored], ()))):
+        row.attacked, row.scored = attacked, [scored[truth][0] for truth in row.truths]
+        row.other_fields = {text for truth in row.truths for text in scored[truth][1]}
     result.attacks[ATTACK] = "Reads the text that an upstream server was sent, and its replies."
-    result.notes.append(NOTE)
-    return audit.with_rows(rows)
+    result.notes.append(Kind.WORDS_AS_TOKENS())
+    return rows
 
 
 def _read(path: Path, result: AuditResult) -> list[_Conversation]:
@@ -153,12 +139,9 @@ def _read(path: Path, result: AuditResult) -> list[_Conversation]:
         elif isinstance(line, Unfinished):
             unfinished += 1
         elif isinstance(line, int):
-            result.void.append(f"line {line} of {path} is damaged")
+            result.void.append(Kind.DAMAGED(line=line, path=str(path)))
     if unfinished:
-        result.notes.append(
-            f"Unfinished lines in the upstream record: {unfinished}. Each is a write that failed, "
-            "of a request that was then not sent or of a reply that is not scored."
-        )
+        result.notes.append(Kind.UNFINISHED(count=unfinished))
     return list(conversations.values())
 
 

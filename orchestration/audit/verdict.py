@@ -1,167 +1,183 @@
-"""This module judges a scheme's result, puts it in plain words, and applies the gate that a CI can set on it."""
+"""This module judges a row, and says what it is fit for. Both follow from its results, and never from its name."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from typing import NamedTuple
 
-from orchestration.audit.result import METRICS, AuditResult, Check, Control, ModelExposure, SchemeResult, Verdict
-from orchestration.audit.wording import Share, by_any_attack, by_best_attack, count_by_any_attack, percent
-from splitveil.errors import BadInput
+from orchestration.audit.findings import Finding, Kind, sentences
+from orchestration.audit.intervals import Share
+from orchestration.audit.result import (
+    METRICS,
+    OTHER_TOKENS,
+    SECRET_METRICS,
+    Check,
+    SchemeResult,
+    SecretOutcome,
+    Verdict,
+)
+from orchestration.audit.wording import TITLES, read_figure
 from user_node.schemes.sealed import SEALED
 
-SIMULATION = (
-    "Sealed here is a simulation of three parties: a dealer ran in this home, so it is no third party, and whoever "
-    "controls this machine could read everything."
-)
-ASSUMPTIONS = (
-    "This assumes that the dealer and the provider do not collude, that all three parties follow the protocol, and "
-    "that AES-256 and HMAC-SHA-256 are pseudorandom. The provider does learn how long each prompt and reply is, or "
-    "with padding how many buckets it fills.",
-    "The proof is the argument in docs/sealed.md, which no cryptographer has checked. The checks only test this build "
-    "against it, and cannot see collusion, side channels, or a mask that is missing from a share that already looks "
-    "random.",
-)
+HEADLINES = (*SECRET_METRICS, OTHER_TOKENS, "reply_tokens")
+_ABILITIES = {
+    "context": "guess a value from its context",
+    "fake-spans": "tell which values are fake",
+    "request-linking": "link your requests",
+}
 
 
-def judge_attacks(scheme: SchemeResult) -> Verdict:
-    """Judges a scheme by the attacks alone. Their failure proves nothing, so the best verdict is "not beaten"."""
-    beaten = any(scheme[metric].beats_blind for metric in METRICS if metric != "reply_tokens")
-    if "imitation" not in scheme.attacks or (unbounded(scheme) and not beaten):
-        return "inconclusive"
-    return "leaks" if beaten or scheme.reply_tokens.beats_blind else "not beaten"
+class Use(Enum):
+    """The uses are in order, from the one that needs the most privacy."""
+
+    CONVERSATIONS = "Hiding whole conversations"
+    CONVERSATIONS_WITH_A_DEALER = "Hiding whole conversations, once you add a third party"
+    VALUES = "Hiding values that you mark or it detects"
+    MARKED = "Hiding only values that you mark"
+    UNGUESSABLE = "Hiding only values that their context does not give away"
+    RESEARCH = "Research only"
+    UNKNOWN = "Not known"
+    NOTHING = "Nothing private"
+
+    @property
+    def is_supported(self) -> bool:
+        return self not in (Use.RESEARCH, Use.UNKNOWN, Use.NOTHING)
 
 
-def judge_checks(scheme: SchemeResult) -> Verdict:
-    """Judges a sealed scheme. A failed control shows a fault in the audit, and any other failed check a leak."""
-    if any(each.outcome == "failed" and each.check != "control" for each in scheme.checks):
+class Fit(NamedTuple):
+    use: Use
+    reason: Finding
+
+
+def judge(row: SchemeResult) -> Verdict:
+    """Attacks that fail prove nothing, so only a scheme with checks can do better than "not beaten"."""
+    if row.checks:
+        # A failed control shows a fault in the audit, and any other failed check a leak.
+        if any(each.outcome == "failed" and each.check != "control" for each in row.checks):
+            return "leaks"
+        return "inconclusive" if unpassed(row.checks) else "proved"
+    if row.all_read or row.upstream:
         return "leaks"
-    passed = {each.check for each in scheme.checks if each.outcome == "passed"}
-    return "proved" if passed == {"attacks", "control", "masks", "sizes"} else "inconclusive"
+    beaten = any(row[metric].beats_blind for metric in METRICS if metric != "reply_tokens")
+    if "imitation" not in row.attacks or (unbounded(row) and not beaten):
+        return "inconclusive"
+    return "leaks" if beaten or row.reply_tokens.beats_blind else "not beaten"
 
 
-def unpassed(checks: Sequence[Check]) -> list[str]:
+def unpassed(checks: Sequence[Check]) -> list[Finding]:
     verbs = {"failed": "failed", "not run": "did not run", "too little data": "had too little data"}
-    return [f"the {each.check} check {verbs[each.outcome]}" for each in checks if each.outcome != "passed"]
+    return [Kind.CHECK(check=each.check, outcome=verbs[each.outcome]) for each in checks if each.outcome != "passed"]
 
 
-def _checks_in_words(scheme: SchemeResult) -> list[str]:
-    if scheme.verdict == "proved":
-        sentences = [f"All four checks passed. Proved: {SEALED.proof}.", *ASSUMPTIONS]
-    else:
-        sentences = [f"Not proved, as {' and '.join(unpassed(scheme.checks))}."]
-    if scheme.proved:
-        sentences.append(f"Proved even if the dealer and the provider collude: {scheme.proved}.")
-    return sentences
-
-
-def unbounded(scheme: SchemeResult) -> str:
+def unbounded(row: SchemeResult) -> str:
     """Returns why nothing bounds what the provider could read, or an empty string if something does."""
-    if scheme.training_pruned:
-        return "the calls that may have trained its key were pruned from the log"
-    return f"the imitation fell short: {scheme.imitation_shortfall}" if scheme.imitation_shortfall else ""
+    if row.all_read:
+        return ""
+    if row.training_pruned:
+        return Kind.TRAINING_PRUNED()
+    return row.imitation_shortfall and Kind.SHORT_IMITATION(reason=row.imitation_shortfall)
 
 
-def proof_in_words(scheme: SchemeResult) -> list[str]:
-    if scheme.checks:
-        return _checks_in_words(scheme)
-    if not scheme.proved:
-        return []
-    marked, sentences = [secret.recovered for secret in scheme.each_secret if secret.kind == "marked"], []
-    if scheme.secrets.beats_blind and len(marked) < scheme.secrets.count:
-        sentences.append(
-            f"Of the {len(marked)} marked secrets it recovered {sum(marked)}; the others were only watched."
-        )
-    return [*sentences, f"Proved: {scheme.proved}. The words around it are readable, diagnoses included."]
+def doubt_about(row: SchemeResult) -> str:
+    """Returns why the provider may read more than the attacks did, or an empty string."""
+    if reason := unbounded(row):
+        return reason
+    if "imitation" in row.not_run and not row.all_read:
+        return Kind.NO_IMITATION(reason=row.not_run["imitation"])
+    return Kind.CHECKS_UNPASSED(checks=unpassed(row.checks)) if row.verdict == "inconclusive" else ""
 
 
-def in_words(scheme: SchemeResult) -> list[str]:
-    if scheme.verdict == "void":
-        return ["The audit is void, so its figures say nothing about this scheme."]
-    prompt, reply, sentences = scheme.prompt_tokens, scheme.reply_tokens, []
-    for recovery, what in ((prompt, "what you wrote"), (reply, "the replies")):
-        if recovery.beats_blind and any(each.outcome == "too little data" for each in scheme.checks[:1]):
-            sentences.append(f"On {what}, an attack led the blind guess by no more than luck might.")
-        elif recovery.beats_blind:
-            read, blind = by_best_attack(recovery), percent(recovery.blind or 0)
-            sentences.append(f"The provider can read {read} of {what}; a blind guess gets {blind}.")
-        elif recovery.count:
-            sentences.append(f"On {what}, no attack here beat the blind guess.")
-    for metric, what in (("secrets", "secrets"), ("hidden_values", "detected values")):
-        if scheme[metric].count:
-            blind = "" if scheme[metric].beats_blind else ", and no attack here beat the blind guess"
-            sentences.append(f"It recovered {count_by_any_attack(scheme, metric, what)}{blind}.")
-    if (links := scheme.linking).count:
-        joined = Share(links.recovered or 0, links.low or 0, links.high or 1)
-        sentences.append(f"It joined {joined} of the steps rightly; a blind guess joins {percent(links.blind or 0)}.")
-    if (kept := scheme.quality.gain_kept) is not None and (error := scheme.quality.gain_kept_error) is not None:
-        useless = " The provider is of no measurable use to it." if kept <= error else ""
-        sentences.append(
-            f"It keeps {kept:.0%} ({kept - error:.0%} to {kept + error:.0%}) of what the whole model gains over the "
-            f"same network with no provider.{useless}"
-        )
-    sentences += proof_in_words(scheme)
-    state = "Inconclusive" if scheme.verdict == "inconclusive" else "It may leak more"
-    if scheme.training_pruned:
-        sentences.append(f"{state}, as {unbounded(scheme)}.")
-    if scheme.imitation_shortfall:
-        sentences.append(f"{state}, as the imitation attack fell short: {scheme.imitation_shortfall}.")
-    return sentences
+def fit_of(row: SchemeResult, simulation: bool) -> Fit:
+    if row.verdict == "void" or not row.prompt_tokens.count:
+        return Fit(Use.UNKNOWN, Kind.ROW_IS_VOID() if row.verdict == "void" else Kind.NO_PROMPT())
+    if failed := unpassed(row.checks):
+        reason = Kind.NOT_SHOWN(reason=Kind.CHECKS_UNPASSED(checks=failed))
+        return Fit(Use.NOTHING if row.verdict == "leaks" else Use.UNKNOWN, reason)
+    use = Use.CONVERSATIONS_WITH_A_DEALER if simulation else Use.CONVERSATIONS
+    fit = Fit(use, sentences(Kind.NO_LEAK_FOUND(), Kind.STILL_SHOWN())) if row.checks else _by_attacks(row)
+    # What was read stays read, whatever else could not be tried.
+    if (doubt := doubt_about(row)) and fit.use is not Use.NOTHING:
+        return Fit(Use.UNKNOWN, Kind.MAY_LEAK_MORE(reason=doubt))
+    return fit
 
 
-def control_in_words(control: Control) -> str:
-    figures = [f"it read {Share.exact(control.hits, control.count)}"] if control.count else []
-    figures += [f"it needs {percent(control.needs)}"] if control.needs is not None else []
-    figures += [f"a blind guess gets {percent(control.blind)}"] if control.blind is not None else []
-    return f"Control {'passed' if control.passed else 'FAILED'}: {'; '.join([control.control, *figures])}."
+def _by_attacks(row: SchemeResult) -> Fit:
+    lost = [each for each in row.each_secret if each.recovered and row[each.metric].beats_blind]
+    # A proof covers values only where something was sent in their place, and this audit saw one of them kept.
+    kept = any(each.stand_ins and not each.recovered for each in row.each_secret)
+    if row.proved and kept and not any(each.kind == "marked" for each in lost):
+        return _with_a_proof(row, lost)
+    if lost:
+        hint = row.proved and not any(each.kind == "marked" for each in row.each_secret) and Kind.ONLY_MARKED_PROVED()
+        return Fit(Use.NOTHING, sentences(Kind.READ_VALUES(values=_values(lost)), hint or None))
+    if not (row.all_read or any(row[metric].beats_blind for metric in METRICS)):
+        return Fit(Use.RESEARCH, Kind.NOT_BEATEN())
+    if row.each_secret:
+        return Fit(Use.RESEARCH, Kind.READ_SOME())
+    return Fit(Use.UNKNOWN, Kind.NO_SECRET()) if row.proved else Fit(Use.NOTHING, Kind.READ_TEXT())
 
 
-def void_reasons(audit: AuditResult) -> list[str]:
-    return list(dict.fromkeys([*failed_controls(audit.controls), *audit.void]))
+def _with_a_proof(row: SchemeResult, lost: Sequence[SecretOutcome]) -> Fit:
+    missed = Kind.READ_UNMARKED(values=_values(lost)) if lost else None
+    if guessed := _guessed(row):
+        return Fit(Use.UNGUESSABLE, sentences(Kind.AROUND(), guessed, missed))
+    if lost or all(each.kind == "marked" for each in row.each_secret):
+        return Fit(Use.MARKED, sentences(Kind.AROUND(), missed or Kind.NO_UNMARKED()))
+    return Fit(Use.VALUES, sentences(Kind.AROUND(), Kind.DETECTORS_MISS()))
 
 
-def failed_controls(controls: Sequence[Control]) -> list[str]:
-    return [f"the control that {each.control} failed" for each in controls if not each.passed]
+def _values(outcomes: Iterable[SecretOutcome]) -> list[Finding]:
+    counts = Counter(each.metric for each in outcomes)
+    kinds = zip(SECRET_METRICS, (Kind.SECRETS, Kind.DETECTED_VALUES), strict=True)
+    return [kind(count=counts[metric]) for metric, kind in kinds if counts[metric]]
 
 
-def exposure_in_words(exposure: ModelExposure) -> str:
-    head = ", its head among them," if exposure.head else ""
-    return (
-        f"The provider gave away {exposure.weights:.1%} of the weights of {exposure.model}{head} "
-        f"and answered {exposure.gradient_calls} gradient calls."
-    )
+def _guessed(row: SchemeResult) -> Finding | None:
+    count = sum(each.guessed for each in row.inference.each_value) if row.inference else 0
+    return Kind.GUESSED(count=count) if count else None
 
 
-def parse_gates(gates: Sequence[str]) -> list[tuple[str, float]]:
-    parsed = []
-    for gate in gates:
-        metric, _, limit = gate.partition("=")
-        try:
-            parsed.append((metric, float(limit)))
-            if metric not in METRICS or not 0 <= float(limit) <= 1:
-                raise ValueError
-        except ValueError:
-            raise BadInput(f"--max-leak takes METRIC=X, with X from 0 to 1 and one of {', '.join(METRICS)}") from None
-    return parsed
+def warnings(row: SchemeResult, fit: Fit) -> Iterator[Finding]:
+    """Yields what the provider got, or may get, beyond the row's figures."""
+    if row.verdict == "void":
+        return
+    if (doubt := doubt_about(row)) and fit.use is Use.NOTHING:
+        yield Kind.MAY_LEAK_MORE(reason=doubt)
+    if partly := [each for each in row.each_secret if each.partly_read]:
+        yield Kind.PARTLY_READ(values=_values(partly))
+    if also := [each for each in row.each_secret if each.also_under]:
+        yield Kind.ALSO_READ(values=_values(also), rows=[*{label: 0 for each in also for label in each.also_under}])
+    for metric, pooled in row.pooled.items():
+        share = Share(pooled.recovered or 0, pooled.low or 0, pooled.high or 1)
+        yield Kind.POOLED(rows=row.pooled_with, share=share, metric=metric.replace("_", " "))
+    if (guessed := _guessed(row)) and fit.use is not Use.UNGUESSABLE:
+        yield guessed
+    attacks = row.inference.attacks if row.inference else []
+    beaten = [each for each in attacks if each.finding == "beats chance" and each.attack != "context"]
+    failed = [each for each in attacks if each.control_passed is False and each not in beaten]
+    unrun = [each for each in attacks if each.finding == "not run"]
+    for kind, own in (Kind.CAN, beaten), (Kind.MAY_BE_ABLE, failed), (Kind.UNTESTED, unrun):
+        if own:
+            yield kind(abilities=[_ABILITIES[each.attack] for each in own])
 
 
-def gate_failures(audit: AuditResult, gates: Sequence[tuple[str, float]], only: Sequence[str] = ()) -> list[str]:
-    """A gate is on the upper bound less the blind guess. A scheme's name in `only` stands for all of its rows."""
-    schemes = {name: each for name, each in audit.schemes.items() if not only or {name, each.scheme} & {*only}}
-    known = {*schemes, *(each.scheme for each in schemes.values())}
-    failures = [f"no conversation under {name} was scored" for name in only if name not in known]
-    failures += [f"the audit is void: {reason}" for reason in audit.void]
-    failures += [f"{name} is inconclusive" for name, each in schemes.items() if each.verdict == "inconclusive"]
-    failures += [f"{name}: {reason}" for name, each in schemes.items() for reason in unpassed(each.checks)]
-    if audit.sealed and not only and not any(each.checks for each in schemes.values()):
-        failures += [f"the log's sealed calls: {reason}" for reason in unpassed(audit.sealed.checks)]
-    for metric, limit in gates:
-        scored = {name: each for name, each in schemes.items() if each[metric].count}
-        if not scored:
-            failures.append(f"there were no {metric} to score")
-        for name, each in scored.items():
-            reason, high = unbounded(each), each[metric].high
-            if high is not None and metric in ("secrets", "hidden_values") and metric in each.any_attack_intervals:
-                high = max(high, by_any_attack(each, metric).high)  # A secret is lost if any one attack reads it.
-            leak = (1 if reason or high is None else high) - (each[metric].blind or 0)
-            if leak > limit:
-                why = f" (not bounded, as {reason})" if reason else ""
-                failures.append(f"{name}: {metric} may be {leak:.3f} above blind, over {limit}{why}")
-    return failures if gates else []
+def remarks(row: SchemeResult) -> Iterator[Finding]:
+    """Yields what is claimed for the row, and the figures that only some schemes have."""
+    if row.verdict == "void":
+        return
+    if (links := row.linking).count:
+        yield Kind.LINKED(share=Share(links.recovered or 0, links.low or 0, links.high or 1), blind=links.blind or 0)
+    if (kept := row.quality.gain_kept) is not None and (error := row.quality.gain_kept_error) is not None:
+        gain = Kind.GAIN_KEPT(kept=kept, low=kept - error, high=kept + error)
+        yield sentences(gain, Kind.NO_GAIN() if kept <= error else None)
+    if row.verdict == "proved":
+        yield Kind.ARGUED(claim=SEALED.proof)
+    if row.proved:
+        yield (Kind.PROVED_DESPITE_COLLUSION if row.checks else Kind.PROVED)(claim=row.proved)
+
+
+def in_words(row: SchemeResult) -> list[str]:
+    """Returns for audit.json what the page says of the row."""
+    fit, scored = fit_of(row, False), [metric for metric in HEADLINES if row[metric].count and row.verdict != "void"]
+    figures = (Kind.FIGURE(title=f"{TITLES[metric]} read", figure=read_figure(row, metric)) for metric in scored)
+    return [*figures, fit.reason, *warnings(row, fit), *remarks(row)]

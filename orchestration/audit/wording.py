@@ -1,47 +1,26 @@
-"""This module puts figures into words, each with its interval."""
+"""This module puts a row's figures into words, each with its interval."""
 
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from orchestration.audit.result import METRICS, Interval, Quality, Recovery, SchemeResult, Speed
-from orchestration.audit.scoring.statistics import exact_bounds
+from orchestration.audit.findings import counted
+from orchestration.audit.intervals import Share
+from orchestration.audit.result import METRICS, OTHER_TOKENS, SECRET_METRICS, Quality, SchemeResult, Speed
 
+TITLES = {
+    "secrets": "Secrets",
+    "hidden_values": "Detected values",
+    OTHER_TOKENS: "Other text",
+    "reply_tokens": "Replies",
+    "prompt_tokens": "Prompts, values included",
+    "messages": "Whole messages",
+}
 NO_DIFFERENCE = "no measurable difference"
 SLIGHT, LARGE = 0.1, 0.5  # nats
 
 
-class Share(NamedTuple):
-    """This is a fraction with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-    blind: float | None = None
-
-    @classmethod
-    def exact(cls, hits: int, count: int) -> "Share":
-        return cls(hits / count, *exact_bounds(hits, count))
-
-    @classmethod
-    def around(cls, value: float, error: float) -> "Share":
-        return cls(value, max(value - error, 0), min(value + error, 1))
-
-    @property
-    def interval(self) -> str:
-        """It is rounded outward."""
-        return f"{math.floor(round(100 * self.low, 6))}–{math.ceil(round(100 * self.high, 6))}%"
-
-    def __str__(self) -> str:
-        return f"{percent(self.value)} ({self.interval})"
-
-
-def is_ours(settings: Mapping[str, object]) -> bool:
-    """Whether a paper's scheme was trained by our objective, so that its figures say nothing of the paper."""
-    return settings.get("objective") == "quick"
-
-
-class Finding(NamedTuple):
+class Figure(NamedTuple):
     """This is a few words that answer a question, and the figures behind them."""
 
     headline: str
@@ -52,43 +31,48 @@ class Finding(NamedTuple):
         return "; ".join((self.headline, *self.details))
 
 
-def percent(fraction: float) -> str:
-    """A little is never rounded to nothing, nor nearly all to all."""
-    return "<1%" if 0 < fraction < 0.01 else ">99%" if 0.99 < fraction < 1 else f"{fraction:.0%}"
+def is_ours(settings: Mapping[str, object]) -> bool:
+    """Whether a paper's scheme was trained by our objective, so that its figures say nothing of the paper."""
+    return settings.get("objective") == "quick"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' if number != 1 else ''}"
-
-
-def _share(value: float, interval: Interval | None, blind: float | None) -> Share:
-    """A figure that was stored without an interval could be anything."""
-    low, high = interval or (0, 1)
-    return Share(value, low, high, blind)
-
-
-def by_best_attack(recovery: Recovery) -> Share:
-    return Share(
-        recovery.recovered or 0, recovery.low or 0, 1 if recovery.high is None else recovery.high, recovery.blind
+def read_figure(row: SchemeResult, metric: str, at_least: bool = False) -> Figure:
+    """A value counts as read if any attack recovered it. For text, the figure is the best attack's."""
+    if not row[metric].count:
+        return Figure("none to test")
+    share, words = by_any_attack(row, metric) if metric in SECRET_METRICS else by_attack(row, metric)
+    luck = (
+        ("not measurably above a blind guess",) if share.value and not (row[metric].beats_blind or row.all_read) else ()
     )
+    return Figure(f"at least {words}" if at_least and share.value < 1 else words, luck, share)
 
 
-def by_any_attack(row: SchemeResult, metric: str) -> Share:
+class Reading(NamedTuple):
+    share: Share
+    words: str
+
+
+def by_any_attack(row: SchemeResult, metric: str) -> Reading:
+    """A figure that was stored without an interval could be anything."""
     recovery = row[metric]
-    return _share(recovery.by_any_attack / recovery.count, row.any_attack_intervals.get(metric), recovery.blind)
+    low, high = row.any_attack_intervals.get(metric, (0, 1))
+    return _reading(row, metric, Share(recovery.by_any_attack / recovery.count, low, high, recovery.blind))
 
 
-def count_by_any_attack(row: SchemeResult, metric: str, *nouns: str) -> str:
-    count = f"{row[metric].by_any_attack:,} of {row[metric].count:,}"
-    return " ".join((count, *nouns, f"({by_any_attack(row, metric).interval})"))
+def by_attack(row: SchemeResult, metric: str, attack: str | None = None) -> Reading:
+    """The best attack's interval allows for its having been picked as the best."""
+    best = row[metric]
+    if attack is None or attack == best.attack:
+        share = Share(best.recovered or 0, best.low or 0, 1 if best.high is None else best.high, best.blind)
+    else:
+        low, high = row.intervals.get(attack, {}).get(metric, (0, 1))
+        share = Share(row.attacks[attack].get(metric) or 0, low, high, best.blind)
+    return _reading(row, metric, share)
 
 
-def by_attack(row: SchemeResult, attack: str, metric: str) -> Share | None:
-    if (value := row.attacks[attack].get(metric)) is None:
-        return None
-    if attack == row[metric].attack:
-        return by_best_attack(row[metric])  # Its interval allows for its having been picked as the best.
-    return _share(value, row.intervals.get(attack, {}).get(metric), row[metric].blind)
+def _reading(row: SchemeResult, metric: str, share: Share) -> Reading:
+    counts = f"{round(share.value * row[metric].count):,} of {row[metric].count:,} ({share.interval})"
+    return Reading(share, counts if metric in SECRET_METRICS else str(share))
 
 
 def attacks_by_strength(row: SchemeResult) -> list[str]:
@@ -98,11 +82,7 @@ def attacks_by_strength(row: SchemeResult) -> list[str]:
     return sorted(row.attacks, key=strength, reverse=True)
 
 
-def quality_in_words(quality: Quality) -> str:
-    return str(quality_finding(quality))
-
-
-def quality_finding(quality: Quality) -> Finding:
+def quality_figure(quality: Quality) -> Figure:
     """A gap that lies within its interval is no difference, and one without an interval is not shown."""
     headline, details = "", list[str]()
     if quality.loss_gap is not None and quality.loss_gap_error is not None:
@@ -119,35 +99,35 @@ def quality_finding(quality: Quality) -> Finding:
             headline = "fewer right answers"
         headline = headline or ("more right answers" if quality.share_low > 1 else NO_DIFFERENCE)
     if headline:
-        return Finding(headline, tuple(details))
+        return Figure(headline, tuple(details))
     if quality.loss_gap is not None or quality.answers_found is not None:
-        return Finding("too little text to tell")
-    return Finding("not measured", tuple(filter(None, [quality.not_measured.removeprefix("not measured, as ")])))
+        return Figure("too little text to tell")
+    return Figure("not measured", tuple(filter(None, [quality.not_measured.removeprefix("not measured, as ")])))
 
 
 def _how_much_worse(low: float, high: float) -> str:
     return "slightly worse" if high < SLIGHT else "much worse" if low > LARGE else "worse"
 
 
-def speed_finding(speed: Speed | None, plain: Speed | None = None) -> Finding:
+def speed_figure(speed: Speed | None, plain: Speed | None = None) -> Figure:
     """`plain` is the speed to compare it with, if the audit has one."""
     if speed is None:
-        return Finding("not measured")
+        return Figure("not measured")
     if speed.interval is None:
         took = f"{counted(speed.tokens, 'token')} in {_rounded(speed.seconds)} seconds"
         if plain is None or plain.interval is None:
-            return Finding(took, ("in its one reply",))
+            return Figure(took, ("in its one reply",))
         slowest, fastest = (_rounded(speed.tokens / rate) for rate in plain.interval)
-        return Finding(took, ("in its one reply", f"plain would take {fastest}–{slowest} seconds"))
+        return Figure(took, ("in its one reply", f"plain would take {fastest}–{slowest} seconds"))
     rate = f"{_rounded(speed.rate)} tokens/s ({'–'.join(map(_rounded, speed.interval))})"
     if plain is None or plain.interval is None:
-        return Finding(rate)
+        return Figure(rate)
     # Each interval is symmetric in the logarithm, so their reaches add in quadrature.
     factor = math.exp(math.hypot(math.log(speed.interval[1] / speed.rate), math.log(plain.interval[1] / plain.rate)))
     ratio, word = max((plain.rate / speed.rate, "slower"), (speed.rate / plain.rate, "faster"))
     if ratio <= factor:
-        return Finding(NO_DIFFERENCE, (rate,))
-    return Finding(f"{_rounded(ratio)}× {word} ({_rounded(ratio / factor)}–{_rounded(ratio * factor)})", (rate,))
+        return Figure(NO_DIFFERENCE, (rate,))
+    return Figure(f"{_rounded(ratio)}× {word} ({_rounded(ratio / factor)}–{_rounded(ratio * factor)})", (rate,))
 
 
 def _rounded(number: float) -> str:

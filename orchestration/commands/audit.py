@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from typer import Exit, Option
 
-from orchestration.commands.options import AttackerModel, HomePath, Plugins
+from orchestration.commands.options import Assignments, AttackerModel, HomePath, Plugins
 from orchestration.home import DEFAULT_HOME, Home
-from orchestration.nodes.options import Device
+from orchestration.nodes.options import Device, assignments
 from orchestration.terminal import note, progress_bars, show
-from splitveil.errors import Fault
+from splitveil.errors import BadInput, Fault
 
 GATE_FAILED = 1
 
@@ -23,6 +23,10 @@ def audit(
     corpus: Annotated[Path | None, Option(help="Public text for the attacks to learn from.")] = None,
     model: Annotated[str | None, Option(help="Where the model is, if not where the log says.")] = None,
     attacker_model: AttackerModel = None,
+    imitate: Annotated[
+        str | None, Option(metavar="SCHEME", help="The scheme to imitate, for conversations that are in no ledger.")
+    ] = None,
+    assigned: Assignments = None,
     redact: Annotated[
         bool, Option("--redact", help="Write and print figures and fates only, and none of your text.")
     ] = False,
@@ -31,14 +35,27 @@ def audit(
     plugins: Plugins = None,
 ) -> None:
     """Score what can be read in the provider's log or the upstream record, and write audit.json and report.html."""
+    from orchestration.audit.gate import gate_failures, parse_gates
     from orchestration.audit.report.terminal import show_audit
     from orchestration.audit.run import run_audit
-    from orchestration.audit.verdict import gate_failures, parse_gates
+    from user_node.schemes import find_scheme
 
-    gates = parse_gates(max_leak or [])
+    gates, plugins = parse_gates(max_leak or []), plugins or []
+    if assigned and not imitate:
+        raise BadInput("--set gives the settings of the scheme that --imitate names")
+    named = find_scheme(imitate, plugins).at(assignments("--set", assigned)) if imitate else None
     with progress_bars() as progress:
         result, _ = run_audit(
-            Home(home), budget, progress, corpus, model, device or "auto", plugins or [], attacker_model, redact=redact
+            Home(home),
+            budget,
+            progress,
+            corpus,
+            model,
+            device or "auto",
+            plugins,
+            attacker_model,
+            redact,
+            imitated=named,
         )
     show_audit(result)
     conclude(home, result.void, gate_failures(result, gates, scheme or []))

@@ -33,7 +33,7 @@ from user_node.policy import Policy
 from user_node.settings import ConversationSettings
 
 
-@node_flags(*SCHEME_FLAGS, "port", "upstream", "record", "dealer")
+@node_flags(*SCHEME_FLAGS, "port", "upstream", "record", "dealer", "pin")
 def run(
     options: NodeOptions,
     script: Annotated[Path, Argument(help="YAML, or JSON Lines with one conversation a line.")],
@@ -54,7 +54,7 @@ def run(
         play(session, conversations)
 
 
-@node_flags(*SCHEME_FLAGS, "port", "upstream", "record", "dealer")
+@node_flags(*SCHEME_FLAGS, "port", "upstream", "record", "dealer", "pin")
 def chat(
     options: NodeOptions,
     scheme: SchemeName = None,

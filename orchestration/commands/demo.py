@@ -1,54 +1,78 @@
-"""`splitveil demo` plays one script under three schemes and its first turn under sealed, and audits the log."""
+"""`splitveil demo` plays one script under four schemes, and audits the log: first the quick two, and then all."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestration.commands.audit import conclude
 from orchestration.commands.options import HomePath, node_flags
 from orchestration.home import DEFAULT_HOME, Home
 from orchestration.nodes import processes
 from orchestration.nodes.options import NodeOptions
-from orchestration.scripts.play import new_run, play
+from orchestration.scripts.play import new_run, play_quietly
 from orchestration.scripts.script import Scripted, read_script
 from orchestration.scripts.session import Session
 from orchestration.terminal import note, progress_bars, show
 from splitveil.errors import BadInput
 
+if TYPE_CHECKING:
+    from orchestration.audit.audit import Audit
+    from provider_node.service.model import Model
+
 DEMO_SCRIPT = Path(__file__).parents[1] / "demo.yaml"
-DEMO_SCHEMES = ("plain", "tag", "standin")
 SEALED_TOKENS = 8  # A few tokens show sealed at work.
 
 
 @node_flags("model", "split", "device")
 def demo(options: NodeOptions, home: HomePath = DEFAULT_HOME) -> None:
-    """Train a key, talk under plain, tag, standin and sealed, and show what the provider could read."""
-    run, script = new_run(), list[Scripted]()
-    for scheme in DEMO_SCHEMES:
-        for settings, turns in read_script(DEMO_SCRIPT, {"scheme": scheme, "run": run}):
-            script.append(Scripted(settings.model_copy(update={"index": len(script)}), turns))
-    with processes.running(Home(home), options), closing(Session(Home(home))) as session:
-        play(session, script)
-        settings, turns = script[0]
-        try:
-            sealed = settings.model_copy(update={"scheme": "sealed", "max_new_tokens": SEALED_TOKENS})
-            play(session, [Scripted(sealed, turns[:1])])
-        except BadInput as error:
-            note(f"The demo goes on without sealed: {error}", "yellow")
+    """Talk under plain, standin, tag and sealed, and show what the provider could read."""
+    run, nodes = new_run(), Home(home)
+    plain, standin, tag, sealed = (
+        read_script(DEMO_SCRIPT, {"scheme": each, "run": run}) for each in ("plain", "standin", "tag", "sealed")
+    )
+    first, turns = sealed[0]
+    # The audit's libraries and its model take seconds to load, while this process only waits for the nodes.
+    with ThreadPoolExecutor(1) as aside:
+        aside.submit(import_module, "orchestration.audit.run")
+        with processes.running(nodes, options), closing(Session(nodes)) as session:
+            model = aside.submit(_served_model, nodes)
+            play_quietly(session, plain + standin)
+            _audit(nodes, model.result(), run, first.name, with_prompts=True)
+            note(f"That much is in {home / 'report.html'}. Now for tag, which needs a key, and for sealed.")
+            play_quietly(session, tag)
+            try:
+                play_quietly(session, [Scripted(first.model_copy(update={"max_new_tokens": SEALED_TOKENS}), turns[:1])])
+            except BadInput as error:
+                note(f"The demo goes on without sealed: {error}", "yellow")
+    result, comparisons = _audit(nodes, model.result(), run, first.name, with_prompts=False)
+    replies = {each.scheme: each.first_reply for each in comparisons}
+    # The shorter reply may stop in the middle of a character.
+    if replies.get("sealed") and replies["plain"].startswith(replies["sealed"].rstrip("\ufffd")):
+        show("Under sealed the model began the same reply as under plain.")
+    elif "sealed" in replies:
+        show("Under sealed the model gave another reply than under plain, as it can where two tokens nearly tie.")
+    conclude(home, result.void, [])
 
-    from orchestration.audit.report.terminal import show_audit, show_comparisons
+
+def _served_model(home: Home) -> "Model | None":
+    from provider_node.service.model import Model
+
+    served = home.provider.running()
+    return served and Model.load(str(served.options.model), str(served.options.device), str(served.options.dtype))
+
+
+def _audit(home: Home, model: "Model | None", run: str, name: str, with_prompts: bool) -> "Audit":
+    """Shows the result briefly, and returns it with only this run's conversations of that name."""
+    from orchestration.audit.report.terminal import show_briefly, show_first_prompts
     from orchestration.audit.run import run_audit
 
     with progress_bars() as progress:
-        result, comparisons = run_audit(Home(home), "quick", progress, device=options.device or "auto")
-    show_comparisons(shown := [comparison for comparison in comparisons if comparison.run == run])
-    show_audit(result)
-    replies = {each.scheme: each.first_reply for each in shown if each.name == settings.name}
-    # The shorter reply may stop in the middle of a character.
-    if replies.get("sealed") and replies["plain"].startswith(replies["sealed"].rstrip("\ufffd")):
-        show("Under sealed the model began the same reply as under plain.", "bold")
-    elif "sealed" in replies:
-        show(
-            "Under sealed the model gave another reply than under plain, as it can where two tokens nearly tie.",
-            "yellow",
-        )
-    conclude(home, result.void, [])
+        audit = run_audit(home, "quick", progress, source=model, device=str(model.stack.device) if model else "auto")
+    own = [each for each in audit.comparisons if (each.run, each.name) == (run, name)]
+    show("")
+    if with_prompts:
+        show_first_prompts(own)
+    show_briefly(audit.result)
+    return audit._replace(comparisons=own)

@@ -32,9 +32,10 @@ def evaluate(
     settings.settings = dict(assignments("--set", assigned))
 
     from orchestration.audit.result import Quality
-    from orchestration.audit.wording import quality_in_words
+    from orchestration.audit.wording import quality_figure
     from orchestration.evaluation.run import run_evaluation
 
     with progress_bars() as progress:
         figures = run_evaluation(Home(home), options, settings, text, questions, limit, progress)
-    print(json.dumps({"scheme": settings.scheme, "in_words": quality_in_words(Quality(**figures))} | figures, indent=1))
+    words = str(quality_figure(Quality(**figures)))
+    print(json.dumps({"scheme": settings.scheme, "in_words": words} | figures, indent=1))

@@ -7,8 +7,8 @@ from typing import Any
 
 from scipy import stats
 
+from orchestration.audit.intervals import CONFIDENCE
 from orchestration.audit.result import METRICS, AuditResult, Quality, SchemeResult
-from orchestration.audit.scoring.statistics import CONFIDENCE
 from orchestration.comparison.results import ANY_ATTACK, BEST_ATTACK, PointResult, Row, Run
 
 _LOSSES = "loss_gap", "loss", "plain_loss", "local_loss", "gain_kept", "agreement"

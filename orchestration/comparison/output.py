@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestration.audit.audit import Audit, merge
-from orchestration.audit.report.fitness import doubt_about
 from orchestration.audit.report.page import render
 from orchestration.audit.report.plots import leakage_against_quality
+from orchestration.audit.verdict import doubt_about
 from orchestration.comparison.conditions import Conditions
 from orchestration.comparison.figures import rows_of, summarised
 from orchestration.comparison.results import Results, Row, Run

@@ -1,7 +1,8 @@
 """The table of a comparison has a line for each point."""
 
+from orchestration.audit.intervals import Share, percent
 from orchestration.audit.result import Quality
-from orchestration.audit.wording import Share, is_ours, percent, quality_finding
+from orchestration.audit.wording import is_ours, quality_figure
 from orchestration.comparison.results import ANY_ATTACK, PointResult, Results, Row
 from orchestration.comparison.tables import Cell, Table
 
@@ -49,5 +50,5 @@ def share(row: Row | None) -> Cell:
 def _loss(row: Row | None) -> Cell:
     if row is None or row.value is None or row.low is None or row.high is None:
         return "not measured" if row else None
-    finding = quality_finding(Quality(loss_gap=row.value, loss_gap_error=row.high - row.value))
+    finding = quality_figure(Quality(loss_gap=row.value, loss_gap_error=row.high - row.value))
     return " ".join((finding.headline, *finding.details)).replace("loss ", "").replace(" nats", "")

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from rich import box
 
-from orchestration.audit.wording import Share
+from orchestration.audit.intervals import Share
 from orchestration.terminal import one_line, out, show, styled
 from splitveil.files import write_private
 

@@ -1,7 +1,8 @@
 """Quality measurements are stored under all that they depend on, so that an audit can reuse them."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def _key_used(entry: ConversationEntry, keyring: Keyring) -> Key | None:
 def quality_of(
     home: Home,
     entry: ConversationEntry,
-    openings: Sequence[Sequence[Message]],
+    openings: Iterable[Sequence[Message]],
     model: Model,
     scratch: Callable[[ConversationEntry], Client],
     progress: Progress,
@@ -72,7 +73,7 @@ def quality_of(
             corpus = Corpus.load()
             documents = corpus.split()[1].documents[:HELD_OUT_DOCUMENTS]
             if scheme.for_messages:
-                documents = with_public_replies(openings[:HELD_OUT_DOCUMENTS], corpus)
+                documents = with_public_replies([*islice(openings, HELD_OUT_DOCUMENTS)], corpus)
             figures = compare_loss(
                 documents, scheme, entry.settings.policy, key, client, model, progress, wire=entry.settings.wire
             )

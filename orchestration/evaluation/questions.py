@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from orchestration.audit.scoring.statistics import exact_bounds
+from orchestration.audit.intervals import exact_bounds
 from splitveil.errors import BadInput, explain
 from splitveil.files import read_text
 from splitveil.progress import Progress, tracked

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from orchestration.audit.scoring.statistics import exact_bounds
+from orchestration.audit.intervals import exact_bounds
 from orchestration.evaluation.baseline import baseline
 from orchestration.evaluation.cache import HELD_OUT_DOCUMENTS, keyring_of, save_quality
 from orchestration.evaluation.loss import compare_loss

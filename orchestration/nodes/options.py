@@ -95,6 +95,9 @@ class UserOptions(BaseModel):
         ),
     ] = None
     pad: Pad = None
+    pin: Annotated[
+        str | None, Option(metavar="HASH", help="Accept only the tokenizer and chat template that `pin` gave this for.")
+    ] = None
     policy: Annotated[
         str | None,
         Option(help="What standin hides at the endpoint: default, strict, marked or a file.", callback=_policy),
@@ -125,7 +128,8 @@ class NodeOptions(ProviderOptions):
 
     def check_upstream(self) -> None:
         """An option that only a split model has is refused, rather than ignored."""
-        if given := [name for name in self.for_provider() if name != "model"] + (["plugin"] if self.plugins else []):
+        others = {"plugin": self.plugins, "pin": self.user.pin}
+        if given := [name for name in self.for_provider() if name != "model"] + [*filter(others.get, others)]:
             raise BadInput(f"--{given[0].replace('_', '-')} is for a split model, and does not go with an upstream")
 
 

@@ -25,6 +25,7 @@ def run_provider(home: Home, options: NodeOptions, host: str, names: Sequence[st
         from provider_node.service.model import Model
         from provider_node.service.server import serving
         from splitveil.model.engine import Engine
+        from splitveil.model.packing import pack_linears
 
         cache_mib = options.cache_mib or DEFAULT_CACHE_MIB
         engine = Engine(cache_mib << 20, adopts=True)
@@ -36,6 +37,7 @@ def run_provider(home: Home, options: NodeOptions, host: str, names: Sequence[st
             split, options.tail or 0, tuple(withheld), limits, cache_mib, find_dealer=find_dealer
         )
         with serving(server, model, provider_config, home.provider.folder, engine):
+            engine.call(lambda: pack_linears(model.stack.model))  # The start-up check has used the stock modules.
             gc.freeze()  # A full collection would go through all of the libraries' objects, and stall every reply.
             chosen = options.model_copy(update={"model": source, "split": split, "dtype": dtype, "port": port})
             chosen.device, chosen.cache_mib, chosen.tail = model.stack.device.type, cache_mib, provider_config.tail

@@ -119,7 +119,8 @@ def _split(home: Home, provider: str | None, options: NodeOptions, launch: Launc
     address = _enrol_at_home(home, provider)
     dealer = UsersDealer(home, options.dealer, provider is None, launch)
     with progress_bars() as progress:
-        client = Client(folder, address, options.device or "auto", options.plugins, progress, _records(options), dealer)
+        device, record = options.device or "auto", _records(options)
+        client = Client(folder, address, device, options.plugins, progress, record, dealer, options.user.pin)
         try:
             if is_sealed(options.user.scheme or DEFAULT_SCHEME):
                 client.prepare_sealed(progress)  # What would fail every request to the endpoint is refused now.

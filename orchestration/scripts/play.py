@@ -11,6 +11,7 @@ from orchestration.scripts.script import Scripted
 from orchestration.scripts.session import Chat, Session
 from orchestration.terminal import err, note, progress_bars, show, show_quoted, show_reply
 from splitveil.errors import BadInput
+from splitveil.progress import tracked
 from splitveil.v1.user_pb2 import ChatReply
 from user_node.messages.marks import parse_marks
 from user_node.settings import ConversationSettings, TrainingSettings, is_sealed
@@ -79,6 +80,16 @@ def play(session: Session, script: Sequence[Scripted]) -> None:
                     show("")
                     show(f"{settings.name} ({place})", "bold")
                     _play_turn(chat, turns[number], f"{settings.name}, turn {number + 1}", ahead.get(chat))
+
+
+def play_quietly(session: Session, script: Sequence[Scripted]) -> None:
+    """Conversations are played one by one, and only their progress is shown."""
+    ensure_keys(session, script, max(map(likely_tokens, script)))
+    with progress_bars() as progress:
+        for settings, turns in tracked(script, "Talking", progress):
+            with closing(session.chat(settings)) as chat:
+                for turn in turns:
+                    chat.say(turn, lambda _: None, progress)
 
 
 def converse(session: Session, settings: ConversationSettings) -> None:

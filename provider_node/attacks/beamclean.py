@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from provider_node.attacks.nearest import embeddings_sent, nearest_tokens
+from provider_node.attacks.nearest import ROWS, embeddings_sent, nearest_tokens
 from provider_node.evidence.beam import beam_search
 from provider_node.evidence.case import Attack, Case, NotApplicable
 from provider_node.evidence.public import Public
@@ -29,10 +29,11 @@ def _search(public: Public, sent: Tensor, noise: tuple[int, float], known: Tenso
     norm, scale = noise
     bonus = sent.new_zeros(public.stack.vocabulary)
     bonus[known[known != NO_GUESS]] = REPLY_BONUS
-    likelihoods = (
-        bonus - ((torch.cdist(state[None], public.embedded, p=norm)[0] / scale) ** norm) / norm for state in sent
+    parts = sent.split(ROWS)
+    distances = (
+        map(public.squared_distances, parts) if norm == 2 else (torch.cdist(each, public.embedded, 1) for each in parts)
     )
-    return beam_search(public, likelihoods, known)
+    return beam_search(public, (bonus - row / scale**norm / norm for part in distances for row in part), known)
 
 
 def _run(case: Case, with_reply: bool) -> list[Tensor]:

@@ -71,7 +71,7 @@ def imitate(case: Case) -> list[Tensor]:
 
 
 ATTACKS = [
-    Attack("imitation", imitate, "An inverter fitted to encoders made by the user's method, with fresh keys"),
-    Attack("imitation-single", one_message_at_a_time, "`imitation` with each message read alone"),
+    Attack("imitation", imitate, "An inverter fitted to encoders made by the user's method, with fresh keys", True),
+    Attack("imitation-single", one_message_at_a_time, "`imitation` with each message read alone", by_position=True),
     Attack("imitation-causal", as_in_the_paper, "The secrecy paper's attacker: a transformer trained on imitations"),
 ]

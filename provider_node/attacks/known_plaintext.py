@@ -35,4 +35,6 @@ def adapt(case: Case) -> list[Tensor]:
     return list(tokens.split([len(stream) for stream in case.streams]))
 
 
-KNOWN_PLAINTEXT = Attack("known-plaintext", adapt, "An inverter adapted on the template and the replies fed back")
+KNOWN_PLAINTEXT = Attack(
+    "known-plaintext", adapt, "An inverter adapted on the template and the replies fed back", by_position=True
+)

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from provider_node.attacks.nearest import embeddings_sent, nearest_tokens
+from provider_node.attacks.nearest import ROWS, embeddings_sent, nearest_tokens
 from provider_node.evidence.beam import beam_search
 from provider_node.evidence.case import VALIDATION_TOKENS, Attack, Case, NotApplicable
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS
 from splitveil.model.linalg import solve_ridge, whitening_matrix
+from splitveil.model.packing import inner_products
 
 MIN_PAIRS, MAX_PAIRS = 10, 8000
 RIDGES = (1e-3, 3e-2, 0.3, 3.0)
@@ -35,7 +36,8 @@ class _Channel(NamedTuple):
     offsets: Tensor
 
     def likelihoods(self, states: Tensor) -> Iterator[Tensor]:
-        return (row for part in (states @ self.whitening).split(64) for row in part @ self.expected.T + self.offsets)
+        parts = (states @ self.whitening).split(ROWS)
+        return (row for part in parts for row in inner_products(part, self.expected) + self.offsets)
 
 
 def _fit_channel(public: Public, rows: list[tuple[Tensor, Tensor]]) -> _Channel | None:

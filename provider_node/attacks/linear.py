@@ -1,6 +1,6 @@
 """A linear inverter of the public encoder reads the states, at the split or deeper, as sent or centred."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from torch import Tensor
 
@@ -20,14 +20,13 @@ def _centred(case: Case, layers: Iterable[int]) -> list[Tensor]:
     )
 
 
+def _attack(name: str, read: Callable[[Case, Iterable[int]], list[Tensor]], about: str) -> Attack:
+    return Attack(name, lambda case: read(case, [case.enter]), about, by_position=True)
+
+
 ATTACKS = [
-    Attack(
-        "inverter",
-        lambda case: _raw(case, [case.enter]),
-        "A closed-form inverter for the public encoder",
-        by_position=True,
-    ),
-    Attack("inverter-centred", lambda case: _centred(case, [case.enter]), "`inverter`, less each position's mean"),
+    _attack("inverter", _raw, "A closed-form inverter for the public encoder"),
+    _attack("inverter-centred", _centred, "`inverter`, less each position's mean"),
     Attack("inverter-deep", lambda case: _raw(case, case.deeper_layers), "`inverter` on the provider's deeper layers"),
     Attack("inverter-deep-centred", lambda case: _centred(case, case.deeper_layers), "`inverter-deep`, less the means"),
 ]

@@ -12,30 +12,32 @@ from torch.nn.functional import normalize
 
 from provider_node.evidence.case import Attack, Case, NotApplicable
 from provider_node.evidence.streams import NO_GUESS
-from splitveil.model.inverter import Inverter
 from splitveil.model.kv_cache import KVCache
 from splitveil.model.linalg import solve_ridge
+from splitveil.model.packing import inner_products
 from splitveil.model.slice import ModelSlice
+from splitveil.progress import tracked
 
 WINDOW = 24
 SHORTLISTS = (8, 32, 128, 512, 1024, 2048, 4096)
 BATCH_SIZE = 128
 # Distances are between states of unit length, so that rescaling them hides nothing.
 EXACT, EXACT_IN_16_BITS, NEAR = 1e-4, 2e-2, 0.35
-PRIOR_WEIGHT = 0.012
+PRIOR_WEIGHT, PRIOR_FROM = 0.012, 512
 
 
 class _Matcher:
-    def __init__(self, case: Case, index: int, inverter: Inverter, encoders: list[ModelSlice]) -> None:
+    def __init__(self, case: Case, index: int, guess: Tensor, encoders: list[ModelSlice]) -> None:
         """Each position's state may come from any of the `encoders`."""
-        self._public, self._stack, self._layer = case.public, case.public.stack, case.enter
-        self._inverter, self._encoders = inverter, [(each, KVCache(len(case.streams[index]))) for each in encoders]
-        self._states, self._predictions = normalize(case.states()[index], dim=-1), case.predictions[index]
+        self._case, self._index, self._public, self._stack = case, index, case.public, case.public.stack
+        self._layer, self._inverter = case.enter, case.public.inverter(case.enter)
+        self._encoders = [(each, KVCache(len(case.streams[index]))) for each in encoders]
+        self._states = normalize(case.states()[index], dim=-1)
         self._tolerance = EXACT if case.streams[index].dtype == torch.float32 else EXACT_IN_16_BITS
         self._full_searches = case.public.budget.full_searches
         self._exact = True
         known = case.known[index]
-        self.tokens = known.where(known != NO_GUESS, self._inverter.read(self._states))
+        self.tokens = known.where(known != NO_GUESS, guess)
         if opening := case.public.chat.template[0][:1]:
             self.tokens[0] = opening[0]
 
@@ -44,8 +46,7 @@ class _Matcher:
         distances = self._check(0)
         return 0.0 if distances.min() < self._tolerance else float(distances.median())
 
-    def run(self) -> None:
-        position = 0
+    def run(self, position: int = 0) -> None:
         while position < len(self.tokens):
             # The token just found is run again with the window, which puts it in the KV cache.
             start = max(position - 1, 0)
@@ -58,6 +59,17 @@ class _Matcher:
             self._rewind(position)
             self.tokens[position] = self._search(position)
             position += 1
+
+    def rejected(self, guess: Tensor) -> Tensor:
+        """Match each run of rejected guesses in its own place. The last comes first, so the KV cache stays valid."""
+        runs = self._case.streams[self._index].rejected_runs
+        opening, *parts = guess.split([1, *(len(run) for _, run in runs)])
+        for at, (position, run) in reversed(list(enumerate(runs))):
+            self._states = torch.cat([self._states[:position], normalize(run.to(self._states), dim=-1)])
+            self.tokens = torch.cat([self.tokens[:position], parts[at]])
+            self.run(position)
+            parts[at] = self.tokens[position:]
+        return torch.cat([opening, *parts])
 
     def _check(self, start: int) -> Tensor:
         """Return how far the current guess's states are from the logged ones, in a window from `start`."""
@@ -113,9 +125,10 @@ class _Matcher:
         weights = solve_ridge(kernel, centred @ (wanted - near.mean(0)).double(), penalty).float()
         # One miss says more about its own token than about the context.
         correction = errors.mean(0) * len(near) / (len(near) + 1) + weights @ (errors - errors.mean(0))
-        scores = codes @ normalize(self._inverter.project(wanted) + correction, dim=-1)
-        if position:
-            likely, logprobs = (each[position - 1] for each in self._predictions)
+        scores = inner_products(normalize(self._inverter.project(wanted) + correction, dim=-1), codes)
+        # The provider's predictions cost a pass through all its layers, and the first shortlists seldom need them.
+        if 0 < position <= len(self._case.streams[self._index]) and (len(tried) > PRIOR_FROM or not self._exact):
+            likely, logprobs = (each[position - 1] for each in self._case.predictions[self._index])
             scores[likely] += PRIOR_WEIGHT * (logprobs + 12).clamp_min(0)
         return scores.index_fill(0, tried.to(scores.device), -math.inf)
 
@@ -123,19 +136,21 @@ class _Matcher:
 def match(case: Case) -> list[Tensor]:
     if case.last_states_only:
         raise NotApplicable("it needs every position's state, and only the last was sent")
-    guesses, inverter = [], case.public.inverter(case.enter)
+    read = dict(zip(case.streams, map(case.public.inverter(case.enter).read, case.states()), strict=True))
+    guesses = {stream: torch.full((len(stream),), NO_GUESS) for stream in case.streams}
     known_encoders = [case.public.stack], case.public.trained_encoders(case.enter)
-    for index, stream in enumerate(case.streams):
-        case.public.progress("Matching the vocabulary", index, len(case.streams))
-        matchers = (_Matcher(case, index, inverter, encoders) for encoders in known_encoders if encoders)
+    sent = [(index, stream) for index, stream in enumerate(case.streams) if stream.steps]
+    for index, stream in tracked(sent, "Matching the vocabulary", case.public.progress):
+        matchers = (_Matcher(case, index, read[stream], encoders) for encoders in known_encoders if encoders)
         distance, matcher = min(((each.distance(), each) for each in matchers), key=lambda pair: pair[0])
-        if near := distance < NEAR:
+        if distance < NEAR:
             matcher.run()
-        guesses.append(matcher.tokens if near else torch.full((len(stream),), NO_GUESS))
-    case.public.progress("Matching the vocabulary", len(case.streams), len(case.streams))
-    if all((guess == NO_GUESS).all() for guess in guesses):
+            guesses[stream] = matcher.tokens
+            if stream.rejected and stream.rejected in read:
+                guesses[stream.rejected] = matcher.rejected(read[stream.rejected])
+    if all((guess == NO_GUESS).all() for guess in guesses.values()):
         raise NotApplicable("these states are far from any that the public layers give")
-    return guesses
+    return list(guesses.values())
 
 
-MATCHING = Attack("matching", match, "The token that makes the public layers give the logged state")
+MATCHING = Attack("matching", match, "The token that makes the public layers give the logged state", by_position=True)

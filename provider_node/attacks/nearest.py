@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
-from provider_node.evidence.case import CHUNK, Attack, Case, NotApplicable
+from provider_node.evidence.case import Attack, Case, NotApplicable
 from provider_node.evidence.public import Public
+
+ROWS = 64  # The distances of so many states at a time fit in memory that the process already has.
 
 
 def embeddings_sent(case: Case) -> list[Tensor]:
@@ -14,7 +16,7 @@ def embeddings_sent(case: Case) -> list[Tensor]:
 
 
 def nearest_tokens(public: Public, sent: Tensor) -> Tensor:
-    return torch.cat([torch.cdist(part, public.embedded).argmin(-1) for part in sent.split(CHUNK)]).cpu()
+    return torch.cat([public.squared_distances(part).argmin(-1) for part in sent.split(ROWS)]).cpu()
 
 
 def nearest(case: Case) -> list[Tensor]:

@@ -85,4 +85,4 @@ def likeliest(case: Case) -> list[Tensor]:
     return list(map(*max(choices, key=correct)))
 
 
-PROTOTYPES = Attack("prototypes", likeliest, "The likeliest token, by a mean state for each")
+PROTOTYPES = Attack("prototypes", likeliest, "The likeliest token, by a mean state for each", by_position=True)

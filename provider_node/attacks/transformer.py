@@ -38,11 +38,13 @@ def _run(case: Case, deep: bool, centred: bool) -> list[Tensor]:
     return case.best(reading for layer in (case.deeper_layers if deep else [case.enter]) for reading in readings(layer))
 
 
+def _attack(name: str, about: str, deep: bool = False, centred: bool = False) -> Attack:
+    return Attack(name, partial(_run, deep=deep, centred=centred), about, by_position=not deep)
+
+
 ATTACKS = [
-    Attack("transformer", partial(_run, deep=False, centred=False), "A trained inverter for the public encoder"),
-    Attack("transformer-centred", partial(_run, deep=False, centred=True), "`transformer`, less each position's mean"),
-    Attack(
-        "transformer-deep", partial(_run, deep=True, centred=False), "`transformer` on the provider's deeper layers"
-    ),
-    Attack("transformer-deep-centred", partial(_run, deep=True, centred=True), "`transformer-deep`, less the means"),
+    _attack("transformer", "A trained inverter for the public encoder"),
+    _attack("transformer-centred", "`transformer`, less each position's mean", centred=True),
+    _attack("transformer-deep", "`transformer` on the provider's deeper layers", deep=True),
+    _attack("transformer-deep-centred", "`transformer-deep`, less the means", deep=True, centred=True),
 ]

@@ -46,7 +46,9 @@ class Case:
     surroundings: Mapping[Stream, Surroundings] = field(default_factory=dict)  # of prompts sent as one state
     # This trains an imitation on the target that each message shows, where the scheme has such a target.
     imitate_targets: Callable[[list[Tensor]], list[Imitation]] | None = None
-    _states: dict[int, list[Tensor]] = field(default_factory=dict)
+    held_out: slice = field(default_factory=lambda: slice(0))  # These positions' known tokens test the attacks.
+    sees_training: bool = True  # False where the log's training calls hold the messages of another scheme
+    _states: dict[int, list[Tensor]] = field(default_factory=dict, init=False)
 
     @property
     def enter(self) -> int:
@@ -89,22 +91,17 @@ class Case:
 
     @cached_property
     def known(self) -> list[Tensor]:
-        """Return the tokens that the provider knows anyway: its own replies, and the template before each."""
-        closing, found = self.public.chat.template[1], []
-        for stream in self.streams:
-            tokens = torch.full((len(stream),), NO_GUESS)
-            for start, end in stream.prompts:
-                if end - start > len(closing) and (end in stream.returned or stream.end_layer is not None):
-                    tokens[end - len(closing) : end] = torch.tensor(closing)
-            for position, token in stream.fed_back.items():
-                tokens[position] = token
-            found.append(tokens)
+        """Return the tokens that the provider knows anyway, less those that are held out."""
+        found = [stream.known(self.public.chat.template[1]) for stream in self.streams]
+        for tokens in found:
+            tokens[self.held_out] = NO_GUESS
         return found
 
     @cached_property
     def training_rows(self) -> list[tuple[Tensor, Tensor]]:
         """Return the newest rows of gradient calls that open as these conversations do, with their tokens."""
-        return training_rows(self.streams, self.log, self.public)
+        sent = [stream for stream in self.streams if stream.steps]
+        return training_rows(sent, self.log, self.public) if self.sees_training else []
 
     def best(self, projections: Iterable[list[Tensor]]) -> list[Tensor]:
         """Of several inverters' projections of all streams, read the one that does best on the known tokens."""
@@ -134,4 +131,4 @@ class Attack:
     name: str
     run: Callable[[Case], Sequence[Guess]]  # one guess for each of the case's streams
     about: str = ""
-    by_position: bool = False  # It reads each state by itself, and so is run on rejected guesses too.
+    by_position: bool = False  # It can read a state out of its place, so its case holds the rejected guesses too.

@@ -15,6 +15,7 @@ from splitveil.cache import Cache
 from splitveil.corpus import Corpus
 from splitveil.model.chat import ChatFormat
 from splitveil.model.inverter import Inverter, fitting_rows, moments, token_codes
+from splitveil.model.packing import inner_products
 from splitveil.model.slice import ModelSlice
 from splitveil.model.weights import ENCODERS_FILE, TRAINED_FOR, assemble, by_encoder, client_tensors
 from splitveil.progress import Progress, tracked
@@ -25,6 +26,7 @@ class Budget:
     """A budget says how much work each attack may do."""
 
     name: str
+    every_attack: bool  # False leaves a row once all of its text is read
     fitting_tokens: int
     transformer_steps: int
     transformer_width: int
@@ -46,9 +48,28 @@ class Budget:
 
 
 BUDGETS = {
-    "quick": Budget("quick", 12_000, 40, 128, (8,), 2, 1, 4, 24, 1, False, 2, 6, 2_000, 0, 128, 8_000, 24, 5e8),
+    "quick": Budget("quick", False, 12_000, 40, 128, (8,), 2, 1, 4, 24, 1, False, 2, 6, 2_000, 0, 128, 8_000, 24, 5e8),
     "full": Budget(
-        "full", 96_000, 600, 384, (4, 8, 14), 50, 2, 16, 96, None, True, 3, None, 12_000, 600, None, 200_000, 400, inf
+        "full",
+        True,
+        96_000,
+        600,
+        384,
+        (4, 8, 14),
+        50,
+        2,
+        16,
+        96,
+        None,
+        True,
+        3,
+        None,
+        12_000,
+        600,
+        None,
+        200_000,
+        400,
+        inf,
     ),
 }
 
@@ -131,6 +152,14 @@ class Public:
         """Return every token's state at layer 0 and position 0."""
         tokens = torch.arange(self.stack.vocabulary)[:, None]
         return torch.cat([self.stack.encode(part, 0)[:, 0] for part in tokens.split(4096)]).float()
+
+    def squared_distances(self, states: Tensor) -> Tensor:
+        """Return how far each of the states at layer 0 is from every token's."""
+        return states.square().sum(-1, keepdim=True) - 2 * inner_products(states, self.embedded) + self._squares
+
+    @cached_property
+    def _squares(self) -> Tensor:
+        return self.embedded.square().sum(-1)
 
     @cached_property
     def prior(self) -> Tensor:

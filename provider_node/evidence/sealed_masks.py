@@ -13,7 +13,7 @@ from provider_node.service.model import Model
 from splitveil.errors import BadInput, Fault
 from splitveil.progress import Progress
 from splitveil.sealed.plan import Plan
-from splitveil.sealed.view import Received, Repeats, Replay, Uniformity, first_words, octets_of
+from splitveil.sealed.view import Received, Repeats, Replay, Seen, Uniformity, first_words, octets_of
 from splitveil.sealed.weights import Weights
 
 
@@ -22,12 +22,14 @@ class MaskTests:
     """These tests read one pass at a time.
 
     Every byte is tested for uniformity, and every pass's masked states for repeats too. Only a replay of the provider
-    tells where the other openings lie, so those are tested one by one only in the passes that are replayed.
+    gives the other openings and its sums, so those are tested one by one only in the passes that are replayed.
     """
 
     to_replay: float  # So many more positions may be replayed.
     uniformity: Uniformity = field(default_factory=Uniformity)
     repeats: Repeats = field(default_factory=Repeats)
+    sums: Uniformity = field(default_factory=Uniformity)
+    repeated_sums: Repeats = field(default_factory=Repeats)
     passes: int = 0
     positions: int = 0
     replayed: int = 0  # positions
@@ -53,33 +55,35 @@ class MaskTests:
                 except BadInput as error:
                     self.unreplayable.append(str(error))
             for number, logged in enumerate(record.passes(), 1):
-                openings = self._replay(replay, logged, record, number == count) if replay else None
-                if openings is None or self.to_replay <= 0:
+                seen = self._replay(replay, logged, record, number == count) if replay else None
+                if seen is None or self.to_replay <= 0:
                     replay = None
-                self._add(record.plan, logged, openings)
+                self._add(record.plan, logged, seen)
                 progress("Testing the masks", self.passes - first, sum(counts))
 
-    def _replay(self, replay: Replay, logged: LoggedPass, record: SealedRecord, last: bool) -> list[Received] | None:
+    def _replay(self, replay: Replay, logged: LoggedPass, record: SealedRecord, last: bool) -> Seen | None:
         """A call's last pass may have been refused or cut off. Any other must give the replies that were sent."""
         try:
-            openings, replies = replay.run(logged.step, logged.requests)
+            seen = replay.run(logged.step, logged.requests)
         except (BadInput, Fault):
             if last:
                 return None
         else:
-            if hashlib.sha256(b"".join(replies)).hexdigest() == logged.sha256 or (last and not logged.sha256):
+            if hashlib.sha256(b"".join(seen.replies)).hexdigest() == logged.sha256 or (last and not logged.sha256):
                 self.to_replay -= logged.step.positions
                 self.replayed += logged.step.positions
-                return openings
+                return seen
         self.unreplayable.append(f"a replay of call {record.call.call} does not give the replies that were logged")
         return None
 
-    def _add(self, plan: Plan, logged: LoggedPass, openings: list[Received] | None) -> None:
+    def _add(self, plan: Plan, logged: LoggedPass, seen: Seen | None) -> None:
         self.passes += 1
         self.positions += logged.step.positions
-        if openings is not None:
-            self.uniformity.add(openings)
-            self.repeats.add(openings)
+        if seen:
+            self.uniformity.add(seen.received)
+            self.repeats.add(seen.received)
+            self.sums.add(seen.sums)
+            self.repeated_sums.add(seen.sums)
             return
         states: list[Received] = []
         with suppress(Fault):

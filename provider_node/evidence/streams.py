@@ -1,7 +1,8 @@
 """Conversations are rebuilt from the provider's log, as the provider saw them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 
 import torch
@@ -30,11 +31,17 @@ class Stream:
     steps: list[tuple[int, int]] = field(default_factory=list)  # each request's first position, and its end
     returned: dict[int, int] = field(default_factory=dict)  # the token that the provider picked for a position
     digests: list[bytes] = field(default_factory=list)  # of the requests that are first seen here
-    # The guesses that the user did not take, one after another, behind the state at position 0. Their places are lost.
-    rejected: "Stream | None" = None
+    fork: int = 0  # where it parts from the stream before it in its call
+    rejected_runs: list[tuple[int, Tensor]] = field(default_factory=list)  # guesses that were not taken, by position
 
     def __len__(self) -> int:
         return len(self.states)
+
+    @cached_property
+    def rejected(self) -> "Stream | None":
+        """Return the rejected guesses as a stream of their own, one after another behind the state at position 0."""
+        states = torch.cat([self.states[:1], *(run for _, run in self.rejected_runs)])
+        return Stream(self.call, self.first_layer, self.dtype, states) if self.rejected_runs else None
 
     @property
     def is_sealed(self) -> bool:
@@ -42,7 +49,7 @@ class Stream:
 
     @property
     def opens_with_one_state(self) -> bool:
-        return self.steps[0] == (0, 1)
+        return self.steps[:1] == [(0, 1)]
 
     @property
     def prompts(self) -> list[tuple[int, int]]:
@@ -53,6 +60,16 @@ class Stream:
         """Return the known plaintext: a request of one position carries the token that was just returned."""
         singles = (start for start, end in self.steps if end - start == 1)
         return {start: self.returned[start] for start in singles if start in self.returned}
+
+    def known(self, closing: list[int]) -> Tensor:
+        """Return the tokens that the provider knows anyway: its replies, and the template's `closing` before each."""
+        tokens = torch.full((len(self),), NO_GUESS)
+        for start, end in self.prompts:
+            if end - start > len(closing) and (end in self.returned or self.end_layer is not None):
+                tokens[end - len(closing) : end] = torch.tensor(closing)
+        for position, token in self.fed_back.items():
+            tokens[position] = token
+        return tokens
 
 
 def read_streams(log: Log, model: str, width: int) -> list[Stream]:
@@ -88,7 +105,6 @@ def group_by_key(streams: Sequence[Stream]) -> list[list[Stream]]:
 def _branches(log: Log, call: Call, width: int) -> Iterator[Stream]:
     stream: Stream | None = None
     rows: list[Tensor] = []
-    rejected: list[Tensor] = []
     digest, guesses = b"", 0  # So many of the last rows are guesses.
     for record in log.records(call):
         if record.direction == "reply" and stream is not None and (reply := record.message()).HasField("token"):
@@ -105,37 +121,35 @@ def _branches(log: Log, call: Call, width: int) -> Iterator[Stream]:
         if stream is None:
             end_layer = request.route.leave if request.route.HasField("leave") else None
             stream = Stream(call, request.route.enter, states.dtype, states, end_layer)
-        rejected += _settle_guesses(stream, rows, guesses, request.taken)
+        _settle_guesses(stream, rows, guesses, request.taken)
         if request.start < len(rows):
-            yield _finished(stream, rows, rejected)
-            stream, rejected = rewound(stream, request.start), []
+            yield _finished(stream, rows)
+            stream = rewound(stream, request.start)
         rows[request.start :], guesses = states, min(request.guesses, len(states) - 1)
         stream.steps.append((request.start, len(rows) - guesses))
         stream.digests.append(digest)
     if stream is not None:
         # No request says which of the last one's guesses were taken, so they all stay where they were sent.
-        yield _finished(stream, rows, rejected)
+        yield _finished(stream, rows)
 
 
-def _settle_guesses(stream: Stream, rows: list[Tensor], guesses: int, taken: int) -> list[Tensor]:
-    """Counts each guess that was taken as a step of its own. The others are removed from `rows`, and returned."""
+def _settle_guesses(stream: Stream, rows: list[Tensor], guesses: int, taken: int) -> None:
+    """Counts each guess that was taken as a step of its own. The others are moved out of `rows`."""
     first, end = len(rows) - guesses, len(rows) - max(guesses - taken, 0)
     stream.steps += [(position, position + 1) for position in range(first, end)]
     for position in range(end, len(rows)):
         stream.returned.pop(position + 1, None)
-    rejected, rows[end:] = rows[end:], []
-    return rejected
+    if end < len(rows):
+        stream.rejected_runs.append((end, torch.stack(rows[end:]).float()))
+        del rows[end:]
 
 
-def _finished(stream: Stream, rows: list[Tensor], rejected: list[Tensor]) -> Stream:
+def _finished(stream: Stream, rows: list[Tensor]) -> Stream:
     stream.states = torch.stack(rows).float()
-    if rejected:
-        states = torch.stack([rows[0], *rejected]).float()
-        stream.rejected = Stream(stream.call, stream.first_layer, stream.dtype, states, steps=[(0, len(states))])
     return stream
 
 
 def rewound(stream: Stream, length: int) -> Stream:
     steps = [(start, min(end, length)) for start, end in stream.steps if start < length]
     returned = {position: token for position, token in stream.returned.items() if position < length}
-    return Stream(stream.call, stream.first_layer, stream.dtype, stream.states, stream.end_layer, steps, returned)
+    return replace(stream, steps=steps, returned=returned, digests=[], fork=length, rejected_runs=[])

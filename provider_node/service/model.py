@@ -11,11 +11,11 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 from provider_node.service.config import ProviderConfig
-from splitveil.errors import BadInput, Fault, first_line
-from splitveil.model.chat import ChatFormat
+from splitveil.errors import BadInput, Fault
+from splitveil.model.chat import ChatFormat, loading
 from splitveil.model.engine import SPREAD, Engine, Route, pick_device, run_alone
 from splitveil.model.fast.runner import Step, covers
 from splitveil.model.heap import give_back
@@ -41,20 +41,15 @@ class Model:
         if dtype not in DTYPES or not DTYPES[dtype].is_floating_point:
             raise BadInput("the dtype must be float32, bfloat16 or float16")
         place, spread = pick_device(device), {"device_map": "auto"} if device == SPREAD else {}
-        try:
-            tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        chat = ChatFormat.of_model(source)
+        with loading(source):
             # On a GPU, transformers would otherwise download kernels from the hub and run them.
             model: Any = AutoModelForCausalLM.from_pretrained(
                 source, dtype=DTYPES[dtype], trust_remote_code=False, use_kernels=False, **spread
             )
-        except Exception as error:
-            known = (
-                "is not a causal model's folder" if Path(source).is_dir() else "is no folder, and no model on the hub"
-            )
-            raise BadInput(f"cannot load the model: {source} {known} ({first_line(error)[:160]})") from None
         if any(weight.is_meta for weight in model.parameters()):
             raise BadInput(f"{source} does not fit in this machine's devices")
-        return cls(source, ModelSlice(model if spread else model.to(place)), ChatFormat(tokenizer))
+        return cls(source, ModelSlice(model if spread else model.to(place)), chat)
 
     @property
     def location(self) -> str:
@@ -120,9 +115,6 @@ class Model:
 
     @cached_property
     def _fixed_parts(self) -> dict[wire.ShareReply.Part.ValueType, bytes]:
-        tokenizer = self.chat.tokenizer
-        template = tokenizer.get_chat_template() if tokenizer.chat_template else None
-        special = {name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
         config = json.loads(self.stack.model.config.to_json_string(use_diff=False))
         config.pop("_name_or_path", None)
         encoders = Path(self.source) / ENCODERS_FILE
@@ -130,7 +122,7 @@ class Model:
             wire.ShareReply.PART_ENCODERS: encoders.read_bytes() if encoders.exists() else safetensors.torch.save({}),
             wire.ShareReply.PART_CONFIG: json.dumps(config).encode(),
             wire.ShareReply.PART_TOKENIZER: self.chat.backend.to_str().encode(),
-            wire.ShareReply.PART_CHAT: json.dumps({"template": template, "special": special}).encode(),
+            wire.ShareReply.PART_CHAT: json.dumps(self.chat.described).encode(),
         }
 
     @torch.no_grad()

@@ -25,7 +25,7 @@ DEALER_SECONDS = 20
 
 
 def ending_for(model_info: wire.DescribeReply) -> Ending:
-    """The user gets no more than the provider's terms would give it under `plain`."""
+    """A user who follows the protocol gets nothing that the provider withholds. One who does not can get it all."""
     withheld = set(model_info.withheld)
     if model_info.tail and "states" not in withheld:
         return Ending.STATES

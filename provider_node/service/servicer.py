@@ -108,8 +108,9 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
                 yield from pieces(reply)
 
     def Prepare(self, request: wire.PrepareRequest, context: grpc.ServicerContext) -> Iterator[wire.PrepareReply]:
-        with self._logged("Prepare", context) as (note, _):
+        with self._logged("Prepare", context) as (note, caller):
             note("request", request)
+            self._authenticator.check_granted(caller)
             if self._decoder.layers(request.route) != (self.model_info.split, None):
                 raise BadInput(f"sealed now enters at layer {self.model_info.split}; restart the user node")
             for reply in self._sealed.prepare():
@@ -128,9 +129,11 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
         with self._logged("Sealed", context) as (note, caller), quotas.cache(caller.account) as lease:
 
             def admit(plan: Plan, end: int) -> None:
+                self._authenticator.check_granted(caller)
                 note.check_room()  # A pass adds megabytes, so even a reply that has begun is stopped.
                 lease.cover(quotas.positions_in(plan.cache_bytes(end)))
 
+            self._authenticator.check_granted(caller)
             with quotas.conversation(caller.account), quotas.sealed(caller.account):
                 SealedCall(requests, send, note, min(self._most_bytes, MOST_BYTES)).serve(self._sealed, admit)
         send(None)

@@ -1,9 +1,13 @@
 """Messages to tokens, remembering which characters of which message each token came from."""
 
+import hashlib
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -14,6 +18,7 @@ from splitveil.errors import BadInput, first_line
 _SLOT = re.compile("\ue000(\\d+)\ue001")
 # A text of these roles is no message. The template prints it, in a layout of its own, from a `ToolUse`.
 CALL, DEFINITION = "call", "definition"
+SPECIAL_NAMES = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token", "mask_token")
 _BETWEEN_SYNTAX = re.compile(
     r"""\\(?:u[\da-fA-F]{4}|.)|(?P<piece>[^\s"'\\{}\[\],:](?:[^\n"'\\{}\[\],:]*[^\s"'\\{}\[\],:])?)"""
 )
@@ -55,6 +60,26 @@ class ChatFormat:
         self._literal = _copy(self.backend)
         self._literal.encode_special_tokens = True
         self.special = {token for token, added in self.backend.get_added_tokens_decoder().items() if added.special}
+
+    @staticmethod
+    def of_model(source: str) -> "ChatFormat":
+        from transformers import AutoTokenizer
+
+        with loading(source):
+            return ChatFormat(AutoTokenizer.from_pretrained(source, trust_remote_code=False))
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """Gives what a client needs besides the tokenizer."""
+        named = self.tokenizer.special_tokens_map
+        template = self.tokenizer.get_chat_template() if self.tokenizer.chat_template else None
+        return {"template": template, "special": {name: named[name] for name in SPECIAL_NAMES if name in named}}
+
+    @property
+    def digest(self) -> str:
+        """It covers all that decides how many tokens a conversation has."""
+        parts = self.described, json.loads(self.backend.to_str())
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def encode(self, text: str) -> list[int]:
         return list(self._literal.encode(text, add_special_tokens=False).ids)
@@ -178,6 +203,15 @@ class _Content(NamedTuple):
     def place(self, start: int, end: int) -> Place:
         shift = self.trimmed - self.start
         return Place(self.message, max(start, self.start) + shift, min(end, self.end) + shift)
+
+
+@contextmanager
+def loading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        known = "is not a causal model's folder" if Path(source).is_dir() else "is no folder, and no model on the hub"
+        raise BadInput(f"cannot load the model: {source} {known} ({first_line(error)[:160]})") from None
 
 
 def _blanked(text: str, start: int, end: int) -> str:

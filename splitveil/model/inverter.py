@@ -10,6 +10,7 @@ from torch.nn.functional import normalize, pad
 from splitveil.corpus import Corpus
 from splitveil.model.chat import ChatFormat
 from splitveil.model.linalg import solve_ridge, whitening_matrix
+from splitveil.model.packing import inner_products
 
 RIDGE = 1e-3
 ROW_LENGTH = 96
@@ -75,5 +76,5 @@ class Inverter:
 def nearest(queries: Tensor, table: Tensor) -> Tensor:
     """Return, for each query [..., width], the row of the table with the largest inner product."""
     flat = queries.reshape(-1, queries.shape[-1])
-    best = [(part @ table.T).argmax(-1) for part in flat.split(BATCH_SIZE)]
+    best = [inner_products(part, table).argmax(-1) for part in flat.split(BATCH_SIZE)]
     return torch.cat(best).reshape(queries.shape[:-1]).cpu()

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from itertools import chain
 from typing import Any, cast
 
@@ -34,6 +35,15 @@ def tail_tensors(stack: ModelSlice, tail: int) -> dict[str, Tensor]:
         return {}
     wanted = (_called(stack, None) - _called(stack, 0)) | set(stack.layers[-tail:].modules())
     return {name: tensor for name, tensor in _tensors(stack, wanted).items() if tensor is not stack.embeddings}
+
+
+def shortened(stack: ModelSlice, depth: int) -> ModelSlice:
+    """Gives a model that has only the first layers of this one, and shares its tensors."""
+    config = deepcopy(stack.model.config)
+    config.num_hidden_layers = depth
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:depth]
+    return assemble(config, _tensors(stack, set(stack.model.modules()) - set(stack.layers[depth:].modules())))
 
 
 def _called(stack: ModelSlice, end_layer: int | None) -> set[nn.Module]:

@@ -6,5 +6,5 @@ The code has three layers, and each uses only the one before it:
 - primitives: `randomness`, `party`, `products`, `comparisons`, `splines`, `linear` and `functions`;
 - the forward pass: `forward`, which all three roles run.
 
-Callers need `plan`, `weights` and `roles`. The audit also needs `local` and `view`.
+Callers need `plan`, `weights` and `roles`. The audit also needs `view`.
 """

@@ -1,4 +1,4 @@
-"""All three roles in one process, for the audit's scratch conversations and for tests. It hides nothing from anyone."""
+"""All three roles in one process, for benchmarks and tests. It hides nothing from anyone."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,6 @@ from splitveil.errors import Fault
 from splitveil.sealed.plan import Ending, Step
 from splitveil.sealed.randomness import draw_seed, node_seeds
 from splitveil.sealed.roles import Dealer, Provider, User, check_states
-from splitveil.sealed.view import View
 from splitveil.sealed.weights import Weights
 
 
@@ -75,8 +74,7 @@ class Simulation:
         self.user = User(self.plan, weights.seed, user_seed)
         self.provider = Provider(self.plan, weights.matrices, provider_seed)
         self.dealer = Dealer(self.plan, b"".join(weights.upload()) if upload is None else upload, self.dealer_seed)
-        self._passes: list[tuple[Step, list[bytes]]] = []
-        self.view = View(provider_seed, self._passes)
+        self.passes: list[tuple[Step, list[bytes]]] = []  # with the requests that the provider got in each
         self.sent: list[list[bytes]] = []  # by the user, the provider and the dealer, in the latest pass
 
     def run(self, start: int, states: ArrayLike, noise: ArrayLike | None = None) -> NDArray[np.float32] | int:
@@ -97,5 +95,5 @@ class Simulation:
             lambda link: self.provider.run(step, link),
             lambda user: self.dealer.run(step, user),
         )
-        self._passes.append((step, self.sent[0]))
+        self.passes.append((step, self.sent[0]))
         return results[0]

@@ -96,10 +96,10 @@ class Provider(_Conversation):
         super().__init__(plan, matrices, {Role.PROVIDER: seed})
 
     def run(self, step: Step, link: Link) -> None:
-        self._pass(step, lambda streams: Party(Role.PROVIDER, streams, self._exchange(link)))
+        self._pass(step, lambda streams: self._join(streams, link))
 
-    def _exchange(self, link: Link) -> Exchange:
-        return Exchange(link, is_user=False)
+    def _join(self, streams: Streams, link: Link) -> Party:
+        return Party(Role.PROVIDER, streams, Exchange(link, is_user=False))
 
 
 class Dealer(_Conversation):

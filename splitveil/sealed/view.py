@@ -1,10 +1,10 @@
 """What an audit can do with everything that the provider saw."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import starmap
+from dataclasses import dataclass, field
 from tempfile import SpooledTemporaryFile
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,41 +13,14 @@ from scipy import stats
 from splitveil.errors import Fault
 from splitveil.sealed.linear import Matrix
 from splitveil.sealed.messages import Exchange, Inbox, Link, Shape, Words, pack, width
-from splitveil.sealed.party import reals, signed
+from splitveil.sealed.party import Masked, Party, Role, reals, rounded, signed
 from splitveil.sealed.plan import Plan, Step
-from splitveil.sealed.randomness import Stream, node_seeds
-from splitveil.sealed.roles import Provider
+from splitveil.sealed.randomness import Stream
+from splitveil.sealed.roles import Provider, Streams
 from splitveil.sealed.scales import NARROW, STATE_BITS
 
 _FILES = 64
 Received = NDArray[np.uint8]  # One opening's words, as [words, the bytes of each, least significant first].
-
-
-class View(NamedTuple):
-    """One conversation: the provider's seed, and every pass from the first on, with the requests that it got."""
-
-    seed: bytes
-    passes: Sequence[tuple[Step, Sequence[bytes]]]
-
-
-def input_states(plan: Plan, view: View, dealer_seed: bytes | None = None) -> list[NDArray[np.float32]]:
-    """Each pass's [positions, width] states, as they are rebuilt from its first request.
-
-    With the dealer's seed they are the user's own. Without it, the only seed that the provider has takes the place of
-    the user's, and they are noise. The words as they came are `raw_states`.
-    """
-    seed = view.seed if dealer_seed is None else node_seeds(dealer_seed)[0]
-    return _each_pass(plan, view, seed)
-
-
-def raw_states(plan: Plan, view: View) -> list[NDArray[np.float32]]:
-    """Each pass's first words, read as states. They would be the user's own if the user had left out its mask."""
-    return _each_pass(plan, view, None)
-
-
-def _each_pass(plan: Plan, view: View, seed: bytes | None) -> list[NDArray[np.float32]]:
-    firsts = (first_words(plan, step, requests[0]) for step, requests in view.passes)
-    return [states_behind(words, number, seed) for number, words in enumerate(firsts)]
 
 
 def first_words(plan: Plan, step: Step, request: bytes) -> Words:
@@ -65,23 +38,28 @@ def octets_of(words: Words, bits: int = STATE_BITS) -> Received:
     return np.frombuffer(pack(words, bits), np.uint8).reshape(-1, width(bits))
 
 
+@dataclass
+class Seen:
+    """This is one pass as the provider had it."""
+
+    received: list[Received] = field(default_factory=list)  # the requests, cut into openings
+    # Its own share makes what it receives look random even with no pad. Adding that share shows what the pad hides.
+    sums: list[Received] = field(default_factory=list)
+    replies: list[bytes] = field(default_factory=list)
+
+
 class Replay:
     """The provider, run again on one conversation's passes in their order."""
 
     def __init__(self, plan: Plan, matrices: Mapping[str, Matrix], seed: bytes) -> None:
         self._provider = _Replaying(plan, matrices, seed)
 
-    def run(self, step: Step, requests: Sequence[bytes]) -> tuple[list[Received], list[bytes]]:
-        """Gives the pass's requests cut into openings, and the replies that the provider sent."""
+    def run(self, step: Step, requests: Sequence[bytes]) -> Seen:
         link = _Recorded(requests)
         self._provider.run(step, link)
-        if len(link.replies) != len(requests):
+        if len(link.seen.replies) != len(requests):
             raise Fault("the record of a sealed pass has requests past its end")
-        return link.received, link.replies
-
-
-def replay(plan: Plan, matrices: Mapping[str, Matrix], view: View) -> Iterator[tuple[list[Received], list[bytes]]]:
-    return starmap(Replay(plan, matrices, view.seed).run, view.passes)
+        return link.seen
 
 
 class Uniformity:
@@ -149,28 +127,14 @@ class Repeats:
         return count, float(stats.poisson.sf(count - 1, kept**2 / 2**61)) if count else 1.0
 
 
-def uniformity(received: Iterable[Received]) -> float:
-    (test := Uniformity()).add(received)
-    if not test.size:
-        raise Fault("there is nothing to test for uniformity")
-    return test.p()
-
-
-def repeats(received: Iterable[Received]) -> int:
-    (test := Repeats()).add(received)
-    return test.finish()[0]
-
-
 class _Recorded:
     """A link that plays requests back."""
 
     def __init__(self, requests: Sequence[bytes]) -> None:
-        self._requests = iter(requests)
-        self.received: list[Received] = []
-        self.replies: list[bytes] = []
+        self._requests, self.seen = iter(requests), Seen()
 
     def send(self, message: bytes) -> None:
-        self.replies.append(message)
+        self.seen.replies.append(message)
 
     def receive(self) -> bytes:
         if (request := next(self._requests, None)) is None:
@@ -181,15 +145,44 @@ class _Recorded:
 class _Noting(Exchange):
     def __init__(self, link: _Recorded) -> None:
         super().__init__(link, is_user=False)
-        self._received = link.received
+        self._received, self.taken = link.seen.received, deque[Words]()
 
     def _take(self, shape: Shape, bits: int) -> Words:
-        words = super()._take(shape, bits)
+        self.taken.append(words := super()._take(shape, bits))
         self._received.append(octets_of(words, bits))
         return words
 
 
+class _Summing(Party):
+    """A provider that adds its own share, without its own pad, to all that the user sends."""
+
+    def __init__(self, streams: Streams, link: _Recorded) -> None:
+        super().__init__(Role.PROVIDER, streams, exchange := _Noting(link))
+        self._taken, self._sums = exchange.taken, link.seen.sums
+
+    def open_all(self, *values: tuple[Words, int, int]) -> list[Masked]:
+        opened = super().open_all(*values)
+        for shares, low, bits in values:
+            self._note(rounded(shares, low) + self._taken.popleft(), bits)
+        return opened
+
+    def open_bits(self, shares: Words, bits: int) -> Words:
+        opened = super().open_bits(shares, bits)
+        if bits > 1:  # Single bits have come through here already, eight to a byte.
+            self._note(shares ^ self._taken.popleft(), bits)
+        return opened
+
+    def to_provider(self, shares: Words, pad: Words | None) -> Words:
+        self._note(padded := super().to_provider(shares, pad), 64)
+        self._taken.popleft()
+        return padded
+
+    def _note(self, words: Words, bits: int) -> None:
+        """A value that lacks its pad is small, and so shows in the top byte of its ring."""
+        self._sums.append(octets_of(words >> max(bits - 8, 0), 8))
+
+
 class _Replaying(Provider):
-    def _exchange(self, link: Link) -> Exchange:
+    def _join(self, streams: Streams, link: Link) -> Party:
         assert isinstance(link, _Recorded)
-        return _Noting(link)
+        return _Summing(streams, link)

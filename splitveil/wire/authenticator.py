@@ -34,7 +34,7 @@ class Caller(NamedTuple):
 
 class Authenticator:
     def __init__(self, tls: Path, server: str = "the provider") -> None:
-        self._server = server
+        self._server, self._home_client = server, tls.parents[1] / "user" / "tls" / "client.pem"
         self._clients, self._issuers = Clients(tls), Authority(tls).issuers()
         self._withdrawn = self._clients.withdrawn()
         self._open: dict[grpc.ServicerContext, str] = {}
@@ -63,6 +63,14 @@ class Authenticator:
         finally:
             with self._lock:
                 del self._open[context]
+
+    def check_granted(self, caller: Caller) -> None:
+        """The user node of this very home needs no grant, since its owner has the weights already."""
+        own = self._home_client.exists() and x509.load_pem_x509_certificate(self._home_client.read_bytes())
+        if not (self._clients.is_granted(caller.key) or (own and KnownClient.of(own).key == caller.key)):
+            raise Denied(
+                f"{self._server} has not granted this client sealed; it can run `splitveil grant {caller.name}`"
+            )
 
     def _meet(self, pem: bytes) -> Caller:
         certificate = x509.load_pem_x509_certificate(pem)

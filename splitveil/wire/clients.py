@@ -1,4 +1,4 @@
-"""A provider or a dealer remembers the clients that it has met, and those that it has withdrawn."""
+"""A provider or a dealer remembers the clients that it has met, those that it has withdrawn, and its grants."""
 
 import hashlib
 from contextlib import suppress
@@ -34,7 +34,7 @@ class Clients:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._known, self._withdrawn = folder / "clients", folder / "withdrawn"
+        self._known, self._withdrawn, self._granted = folder / "clients", folder / "withdrawn", folder / "sealed"
 
     def issue(self, request_pem: bytes, name: str) -> bytes:
         chain = Authority(self._folder).issue(request_pem, name)
@@ -60,11 +60,29 @@ class Clients:
         return frozenset()
 
     def withdraw(self, name_or_key: str) -> list[KnownClient]:
-        found = [client for client in self.known() if name_or_key in (client.name, client.key)]
-        if not found:
-            raise BadInput(f"no client has the name or key {name_or_key!r}; `splitveil clients` lists them")
-        for client in found:
+        for client in (found := self._named(name_or_key)):
             write_private(self._withdrawn / client.key, b"")
+        return found
+
+    def is_granted(self, key: str) -> bool:
+        return (self._granted / key).exists()
+
+    def grant(self, name_or_key: str) -> list[KnownClient]:
+        """The grant goes to a key, since another authority could give a stranger the same name."""
+        found = [client for client in self._named(name_or_key) if client.key not in self.withdrawn()]
+        if len(found) != 1:
+            raise BadInput(f"{len(found)} keys in use have the name {name_or_key!r}; give one from `splitveil clients`")
+        write_private(self._granted / found[0].key, b"")
+        return found
+
+    def revoke(self, name_or_key: str) -> list[KnownClient]:
+        for client in (found := self._named(name_or_key)):
+            (self._granted / client.key).unlink(missing_ok=True)
+        return found
+
+    def _named(self, name_or_key: str) -> list[KnownClient]:
+        if not (found := [client for client in self.known() if name_or_key in (client.name, client.key)]):
+            raise BadInput(f"no client has the name or key {name_or_key!r}; `splitveil clients` lists them")
         return found
 
 

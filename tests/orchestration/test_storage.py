@@ -13,9 +13,9 @@ from nodes import COMMAND
 from paths import SAMPLES
 from tiny import WIDTH
 
+from orchestration.audit.gate import gate_failures
 from orchestration.audit.result import AuditResult
 from orchestration.audit.run import read_ledger, run_audit
-from orchestration.audit.verdict import gate_failures
 from orchestration.home import Home
 from orchestration.pruning import prune_home
 from orchestration.scratch import scratch_pair

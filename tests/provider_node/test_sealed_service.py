@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from sealed_views import View, input_states, replay
 from tiny import FAMILIES, save_model
 from trio import SPLIT, records, replies, trio
 
@@ -26,7 +27,6 @@ from provider_node.service.model import Model
 from splitveil.errors import BadInput
 from splitveil.model.chat import Message
 from splitveil.progress import silent
-from splitveil.sealed.view import View, input_states, replay
 from splitveil.sealed.weights import Weights
 from splitveil.sealed.wire import PIECE_BYTES, next_whole, pieces
 from splitveil.storage.limits import LOG
@@ -55,7 +55,8 @@ def test_the_log_holds_the_providers_whole_view(tmp_path, tiny):
         passes = list(record.passes())
         view = View(record.seed, [(each.step, each.requests) for each in passes])
         weights = Weights.read(tiny.stack.model, "tiny", record.plan.ending, SPLIT)
-        for logged, (_, sent) in zip(passes, replay(record.plan, weights.matrices, view), strict=True):
+        for logged, seen in zip(passes, replay(record.plan, weights.matrices, view), strict=True):
+            sent = seen.replies
             assert (logged.sha256, logged.sizes) == (hashlib.sha256(b"".join(sent)).hexdigest(), list(map(len, sent)))
 
         tokens = tiny.chat.render([Message("user", MESSAGE)]).tokens[:32]

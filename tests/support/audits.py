@@ -5,16 +5,15 @@ from dataclasses import replace
 
 from orchestration.audit.attacking import AttackResults, GuessedTokens
 from orchestration.audit.audit import Audit
+from orchestration.audit.conclusion import conclude
+from orchestration.audit.findings import Kind
 from orchestration.audit.inference.result import Inference, InferenceAttack, InferredValue, Rate
-from orchestration.audit.report.comparison import compare
 from orchestration.audit.result import AuditResult, Check, Control, Quality, SealedLog
-from orchestration.audit.rows import about
-from orchestration.audit.scoring.cross_conversation import across_conversations, without_repeats
+from orchestration.audit.rows import Row
 from orchestration.audit.scoring.ground_truth import ground_truth
 from orchestration.audit.scoring.hits import Diagnostics, score
-from orchestration.audit.scoring.scheme_result import scheme_result
 from orchestration.audit.upstream import WordTokenizer
-from orchestration.audit.verdict import judge_attacks, judge_checks
+from orchestration.audit.verdict import in_words, judge
 from user_node.messages.marks import parse_marks
 from user_node.messages.spans import Span
 from user_node.records.ledger import ConversationEntry, MessageEntry
@@ -66,8 +65,8 @@ def _message(role, written, stand_ins):
     return message
 
 
-def row(scheme, attacks=None, talks=TALKS, stand_ins=(), watch=(), checks=None, quality=SAME, seconds=1, **fields):
-    """`attacks` says of each word that was sent whether an attack reads it. `checks` has any that do not pass."""
+def scored_row(scheme, attacks=None, talks=TALKS, stand_ins=(), watch=(), quality=SAME, seconds=1):
+    """`attacks` says of each word that was sent whether an attack reads it, or gives the word that it reads."""
     words, attacked, scored = WordTokenizer(), AttackResults(), []
     for number, (name, text) in enumerate(talks.items()):
         reply = f"Thanks, I have noted {parse_marks(text).text[5:17]} and will look."
@@ -77,7 +76,8 @@ def row(scheme, attacks=None, talks=TALKS, stand_ins=(), watch=(), checks=None, 
                 message.tokens.append(Placed(len(tokens), token, *span))
                 tokens.append(token)
         for attack, reads in (attacks or {"imitation": everything}).items():
-            guess = [each if reads(words.decode([each]).strip()) else words.encode(" ???")[0] for each in tokens]
+            read = [(each, reads(words.decode([each]).strip())) for each in tokens]
+            guess = [each if word is True else words.encode(f" {word or '?'}")[0] for each, word in read]
             attacked.guesses.setdefault(attack, {})[name] = GuessedTokens(guess)
         settings = ConversationSettings(scheme=scheme, name=name, watch=list(watch))
         truth = ground_truth(
@@ -86,22 +86,33 @@ def row(scheme, attacks=None, talks=TALKS, stand_ins=(), watch=(), checks=None, 
         timed = [(24, seconds * (1 + number % 3 / 10))]
         diagnostics = Diagnostics(quality, time=1_800_000_000 + 60 * number, timed_replies=timed)
         scored.append(replace(score(truth, attacked, Blind(), words), diagnostics=diagnostics))
-    scored, found = without_repeats(across_conversations(scored, attacked, False)), find_scheme(scheme)
-    if checks is None:
-        result = scheme_result(scored, attacked, found.proof, judge_attacks, False)
-    else:
-        listed = [Check(check=each, outcome=checks.get(each, "passed"), detail="It was looked at.") for each in CHECKS]
-        result = scheme_result(scored, attacked, "", judge_checks, False, lambda _: listed)
-    result = result.model_copy(update={"scheme": scheme, "about": about(found)} | fields)
-    return result, compare(scored, attacked, result)
+    found = find_scheme(scheme)
+    proof = "" if found.protocol else found.proof
+    return Row(scheme, found, {}, False, [each.truth for each in scored], proof, attacked, scored=scored)
+
+
+def row(scheme, attacks=None, talks=TALKS, stand_ins=(), watch=(), checks=None, quality=SAME, seconds=1, **fields):
+    """`checks` has any that do not pass."""
+    scored = scored_row(scheme, attacks, talks, stand_ins, watch, quality, seconds)
+    ((result, comparisons),) = conclude(AuditResult.empty("quick"), [scored]).rows()
+    if checks is not None:
+        detail = Kind.SAME_SIZES(count=7)
+        fields = {
+            "checks": [Check(check=each, outcome=checks.get(each, "passed"), detail=detail) for each in CHECKS]
+        } | fields
+    result = result.model_copy(update=fields)
+    result.verdict = fields.get("verdict") or judge(result)
+    result.in_words = in_words(result)
+    return result, comparisons
 
 
 def audit_of(*rows, **fields):
-    control = Control(control="a plain split at layer 4 is read", passed=True, needs=0.9, hits=96, count=96)
-    given = {"format": 1, "time": "2027-01-15T08:00:00+00:00", "budget": "quick", "controls": [control]}
-    given |= {name: [] for name in ("void", "notes", "given_away", "reconstructions")}
-    given |= {"pruned": {}, "schemes": {}, "attacks": {"imitation": "Learns from encoders made by your method."}}
-    return Audit(AuditResult(**given | fields), []).with_rows(rows)
+    control = Control(control=Kind.PLAIN_IS_READ(layer=4), passed=True, needs=0.9, hits=96, count=96)
+    given = {"time": "2027-01-15T08:00:00+00:00", "controls": [control]}
+    given |= {"attacks": {"imitation": "Learns from encoders made by your method."}}
+    if fields.get("void") and not any(each.verdict == "void" for each, _ in rows):
+        rows = [(each.model_copy(update={"verdict": "void"}), own) for each, own in rows]
+    return Audit(AuditResult.empty("quick").model_copy(update=given | fields), []).with_rows(rows)
 
 
 def standin(**fields):
@@ -138,7 +149,7 @@ def inference(guessed=False, control_passed=True):
         conversation="clinic",
         value="Tobias Wrenfield",
         stand_in=STAND_INS["Tobias Wrenfield"],
-        guesses=["Tobias Wrenfield"] * guessed,
+        guesses=["Tobias Wrenfield"] if guessed else [],
         guessed=guessed,
         seen_as_fake=False,
     )

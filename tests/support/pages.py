@@ -39,7 +39,7 @@ def unfold(page):
 def fates_in_tables(page):
     unfold(page)
     read = "rows => rows.map((row) => [row.querySelector('span').innerText, row.querySelector('strong').innerText])"
-    return {(value, fate == "Recovered") for value, fate in page.locator(".secrets tbody tr").evaluate_all(read)}
+    return {(value, fate == "Read") for value, fate in page.locator(".secrets tbody tr").evaluate_all(read)}
 
 
 def fates_in_text(page):
@@ -47,4 +47,4 @@ def fates_in_text(page):
     unfold(page)
     marks = page.locator(".talk tr:has(th:text-is('You')) td:nth-of-type(1) span")
     read = "marks => marks.map((mark) => [mark.innerText, getComputedStyle(mark, '::after').content])"
-    return {(text, label == '"recovered"') for text, label in marks.evaluate_all(read)}
+    return {(text, label == '"read"') for text, label in marks.evaluate_all(read)}

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from types import SimpleNamespace
 
+from cryptography import x509
 from nodes import provider
 
 from dealer_node.config import Role
@@ -11,6 +12,7 @@ from orchestration.scratch_dealer import ScratchDealer
 from provider_node.log.methods import CallKind
 from provider_node.log.sealed import SealedRecord
 from provider_node.service.config import ProviderConfig
+from splitveil.wire.clients import Clients
 from user_node.client import Client
 
 SPLIT = 3  # One sealed layer of a tiny model keeps a pass short.
@@ -23,10 +25,15 @@ def trio(home, model, split=SPLIT, dealer_limits=None, **terms):
         config = ProviderConfig(split, find_dealer=partial(dealer.access, Role.PROVIDER), **terms)
         served = stack.enter_context(provider(home, model, config))
 
-        def client(name):
+        def client(name, granted=True, **options):
             served.enrol(name)
+            if granted and name != "user":
+                Clients(served.tls).remember(
+                    x509.load_pem_x509_certificate((home / name / "tls/client.pem").read_bytes())
+                )
+                Clients(served.tls).grant(name)
             find_dealer = partial(dealer.access, Role.USER, name)
-            return stack.enter_context(Client(home / name, served.address, "cpu", find_dealer=find_dealer))
+            return stack.enter_context(Client(home / name, served.address, "cpu", find_dealer=find_dealer, **options))
 
         yield SimpleNamespace(client=client("user"), other=client, dealer=dealer, log=served.log, provider=served)
 

@@ -11,12 +11,11 @@ from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
 from splitveil.errors import Fault, SplitveilError
-from splitveil.model.chat import ChatFormat, Message, Rendering, ToolUse
+from splitveil.model.chat import SPECIAL_NAMES, ChatFormat, Message, Rendering, ToolUse
 from user_node.remote.templating import render_confined
 
 MOST_GROWTH = 4096
 SPARE_TOKENS = 4096  # a real tokenizer may have some control tokens that its model lacks
-_SPECIAL = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token", "mask_token")
 _GROWS_BY = {"ByteLevel": 2, "Metaspace": 3, "BertNormalizer": 3, "NFKC": 18, "NFKD": 18, "Precompiled": 64}
 
 
@@ -28,7 +27,7 @@ class UntrustedChatFormat(ChatFormat):
     @classmethod
     def load(cls, folder: Path, vocabulary: int) -> "UntrustedChatFormat":
         chat, described = json.loads((folder / "chat.json").read_bytes()), (folder / "tokenizer.json").read_bytes()
-        special = {name: token for name, token in chat["special"].items() if name in _SPECIAL}
+        special = {name: token for name, token in chat["special"].items() if name in SPECIAL_NAMES}
         if not all(isinstance(text, str) for text in (chat["template"] or "", *special.values())):
             raise Fault("the chat template and the special tokens must be text")
         backend = Tokenizer.from_buffer(described)

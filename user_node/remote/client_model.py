@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from splitveil.errors import Fault, first_line
+from splitveil.errors import BadInput, Fault, first_line
 from splitveil.model.engine import Engine
 from splitveil.model.slice import ModelSlice
 from splitveil.model.weights import assemble, by_encoder, client_tensors, config_from_json, layer_weights
@@ -23,7 +23,7 @@ class ClientModel:
         self, remote: Connection, downloads: Path, engine: Engine, device: torch.device, progress: Progress = silent
     ):
         self.model_info, self.engine, self.device = remote.model_info, engine, device
-        self.split = self.model_info.split
+        self.split, self.pinned = self.model_info.split, False
         folder = download_weights(remote, downloads, progress)
         try:
             self._config = config_from_json((folder / "config.json").read_bytes())
@@ -38,6 +38,12 @@ class ClientModel:
             if not is_malformed(error):
                 raise
             raise Fault(f"cannot use what the provider sent ({first_line(error)[:200]}); remove {folder}") from None
+
+    def pin(self, digest: str) -> None:
+        """Refuses any other tokenizer and chat template, and trusts these."""
+        if self.chat.digest != digest.strip().lower():
+            raise BadInput(f"the provider's tokenizer and chat template have the hash {self.chat.digest}, not {digest}")
+        self.pinned = True
 
     @cached_property
     def embedding_spread(self) -> float:

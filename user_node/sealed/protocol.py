@@ -11,6 +11,8 @@ from user_node.split.prompt import Prompt
 
 
 class SealedInference(InferenceProtocol):
+    hides_text = True
+
     def __init__(self, context: ProtocolContext) -> None:
         super().__init__(context)
         self._model = SealedModel(context)
@@ -38,6 +40,8 @@ class PaddedInference(SealedInference):
     def __init__(self, context: ProtocolContext, bucket: int) -> None:
         super().__init__(context)
         self._bucket = bucket
+        # The provider states the limit. One that fell inside a bucket would show on which side of it a prompt ends.
+        self.limit = self._model.terms.positions // bucket * bucket
         self._prompt: list[int] | None = None  # of a turn that has yet to take its first step
         self._prompt_length = self._prefilled = self._steps = 0
 

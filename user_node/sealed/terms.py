@@ -44,7 +44,7 @@ def prepare(remote: Connection, client_model: ClientModel, progress: Progress = 
         call.cancel()
     with remote.distrusted():
         _check_plan(plan := Plan.parse(terms.plan), client_model)
-    return Terms(dealer, plan, terms.upload, terms.seed, min(terms.positions, plan.context))
+    return Terms(dealer, plan, terms.upload, terms.seed, min(terms.positions, plan.context, remote.model_info.context))
 
 
 def _check_plan(plan: Plan, client_model: ClientModel) -> None:

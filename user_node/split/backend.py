@@ -16,6 +16,7 @@ from user_node.protocol import InferenceProtocol, ProtocolContext
 from user_node.records.ledger import ConversationEntry
 from user_node.remote.connection import Connection
 from user_node.rng import KeyedRandom
+from user_node.sealed.template import check_template
 from user_node.settings import ConversationSettings
 from user_node.split.constraint import Constraint
 from user_node.split.inference import SplitInference
@@ -64,6 +65,8 @@ class SplitBackend(Backend):
 
     def open_turn(self, history: Sequence[SentMessage], turn: int, options: ReplyOptions) -> None:
         prompt, rendering = render(history, self._client_model.chat, options.tools)
+        if self._protocol.hides_text and not self._client_model.pinned:
+            check_template(self._client_model.chat, prompt.messages, options.tools)
         self._constraint = None if options.schema is None else Constraint(options.schema, self._client_model)
         self._check_length(self._protocol.length(prompt))
         self._protocol.open_turn(prompt)

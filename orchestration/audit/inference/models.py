@@ -14,6 +14,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from provider_node.service.model import Model
 from splitveil.errors import BadInput
+from splitveil.model.packing import pack_linears
 
 VARIABLE, NO_MODEL = "SPLITVEIL_ATTACKER_MODEL", "none"
 BYTES_FOR_A_PARAMETER = 8  # Its float32 weights may take half of the free memory.
@@ -48,6 +49,7 @@ class AttackerModels:
     def _load(self, source: str) -> Model:
         model = Model.load(source, self._device)
         model.check_cut(0)  # This finds out whether it can use a KV cache.
+        pack_linears(model.stack.model)
         return model
 
 

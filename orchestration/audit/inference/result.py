@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Finding = Literal["beats chance", "not beaten", "inconclusive", "not run"]
+from orchestration.audit.findings import Worded
+
+Outcome = Literal["beats chance", "not beaten", "inconclusive", "not run"]
 """An attack that did not beat chance is inconclusive if it failed its control, or had too little to go on."""
 
 
@@ -18,12 +20,10 @@ class Rate(BaseModel):
 
 
 class InferenceAttack(BaseModel):
-    """No field of this holds the user's text."""
-
     attack: Literal["context", "fake-spans", "request-linking"]
     question: str  # This says in plain words what the attack asks.
-    finding: Finding
-    in_words: str  # This gives the figures, or the reason why there are none.
+    finding: Outcome
+    in_words: Worded  # This gives the figures, or the reason why there are none.
     score: Rate | None = None  # It is None if the attack did not run.
     control: Rate | None = None  # This is its score on text that was made to give the answer away.
     control_passed: bool | None = None
@@ -35,7 +35,7 @@ class InferredValue(BaseModel):
     conversation: str
     value: str
     stand_in: str
-    guesses: list[str]  # The likeliest is first. There are none if the value was not tried.
+    guesses: list[str] = []  # The likeliest is first. There are none if the value was not tried.
     guessed: bool
     seen_as_fake: bool
 

@@ -1,23 +1,24 @@
 """This module gathers what a provider read of a scheme's conversations, and says what it could infer from that."""
 
-import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from scipy import stats
 from scipy.cluster.hierarchy import DisjointSet
 
-from orchestration.audit.attacking import AttackResults, reconstruct
+from orchestration.audit.findings import Kind, sentences
 from orchestration.audit.inference import controls
 from orchestration.audit.inference.guessing import GUESSES, Gap, Guesser
 from orchestration.audit.inference.models import AttackerModels
-from orchestration.audit.inference.result import Finding, Inference, InferenceAttack, Rate
+from orchestration.audit.inference.result import Inference, InferenceAttack, Outcome, Rate
 from orchestration.audit.inference.scoring import Guesses, Hidden, Scope, SeenRequest, Trial, gaps_to_try
+from orchestration.audit.intervals import CONFIDENCE, Share
+from orchestration.audit.rows import Row
 from orchestration.audit.scoring.ground_truth import GroundTruth, Secret, View
 from orchestration.audit.scoring.hits import FOUND_ANYWHERE_FROM
-from orchestration.audit.scoring.statistics import CONFIDENCE
-from provider_node.evidence.public import Budget, Public
+from orchestration.audit.unscored import messages_read
+from provider_node.evidence.public import Budget
 from provider_node.evidence.streams import Stream
 from provider_node.service.model import Model
 from splitveil.corpus import Corpus
@@ -27,22 +28,19 @@ from user_node.schemes.standin import STANDIN
 PUBLIC_TEXTS = 200
 
 
-class _Kind(NamedTuple):
+class _Question(NamedTuple):
     attack: Any
     question: str
-    did: str
     control_needs: float
 
 
-CONTEXT = _Kind("context", "Can a hidden value be guessed from the words around it?", "guessed {} hidden values", 0.5)
-FAKE_SPANS = _Kind("fake-spans", "Can the stand-ins be told from real names and numbers?", "spotted {} stand-ins", 0.85)
-LINKING = _Kind(
-    "request-linking", "Can the requests of one scope be linked?", "linked {} requests to their scope", 0.85
-)
+CONTEXT = _Question("context", "Can a hidden value be guessed from the words around it?", 0.5)
+FAKE_SPANS = _Question("fake-spans", "Can the stand-ins be told from real names and numbers?", 0.85)
+LINKING = _Question("request-linking", "Can the requests of one scope be linked?", 0.85)
 
 
 class InferenceAuditor:
-    """Give it what the provider read with `read_log` or `read`, and then call `infer` for each scheme."""
+    """Give it what an upstream was sent with `read`, and then call `infer` for each row."""
 
     def __init__(self, corpus: Corpus, budget: Budget, progress: Progress, named: str | None, device: str) -> None:
         self._public = corpus.split()[1].texts("user", "assistant")[:PUBLIC_TEXTS]
@@ -53,19 +51,18 @@ class InferenceAuditor:
     def read(self, view: View, requests: Sequence[SeenRequest]) -> None:
         self._read[view] = requests
 
-    def read_log(self, truths: Sequence[GroundTruth], attacked: AttackResults, model: Model, public: Public) -> None:
-        """The ledger says only which conversations to read. Their text is the provider's own reconstruction."""
+    def offer(self, model: Model) -> None:
         self._models.offer(model)
-        breaks = "|".join(re.escape(public.chat.decode([token])) for token in public.chat.special) or "\0"
-        own = (truth for truth in truths if STANDIN.name in truth.entry.settings.scheme.split("+"))
-        for view in {aligned.view for truth in own for aligned in truth.messages}:
-            if isinstance(view, Stream) and not view.is_sealed:
-                texts = re.split(breaks, reconstruct(view, attacked, public).text)
-                self.read(view, [SeenRequest(view.call.call, tuple(filter(str.strip, texts)))])
 
-    def infer(self, truths: Sequence[GroundTruth]) -> Inference | None:
-        """Returns None if the provider read no stand-in in these conversations."""
-        scopes = [scope for scope in map(self._scope, _by_scope(truths)) if scope.requests]
+    def infer(self, row: Row, attack: str) -> Inference | None:
+        """The text of a log is what `attack` read of it. Returns None if that held no stand-in."""
+        if STANDIN.name not in row.scheme.split("+"):
+            return None
+        for view in {aligned.view for truth in row.truths for aligned in truth.messages}:
+            if isinstance(view, Stream) and not view.is_sealed:
+                texts = messages_read(view, row.attacked.guess(attack, view), row.scored[0].chat)
+                self.read(view, [SeenRequest(view.call.call, tuple(texts))])
+        scopes = [scope for scope in map(self._scope, _by_scope(row.truths)) if scope.requests]
         if not any(scope.hidden for scope in scopes):
             return None
         trial = Trial(scopes)
@@ -77,9 +74,8 @@ class InferenceAuditor:
             untried = self._models.why_none()
         context = _judged(CONTEXT, guessed, untried, lambda: self._context_control)
         if guessed:
-            context.in_words += f" It had {GUESSES} guesses at each, by {model}."
-            if left := len(values) - guessed.count:
-                context.in_words += f" Values that it did not try: {left}."
+            tried = Kind.GUESSES(count=GUESSES, model=model, left=len(values) - guessed.count)
+            context.in_words = sentences(context.in_words, tried)
         attacks = [
             context,
             _judged(FAKE_SPANS, trial.seen_as_fake(self._public), "", lambda: self._errands.seen_as_fake(self._public)),
@@ -146,35 +142,26 @@ def _stand_ins(secret: Secret) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, sent)))
 
 
-def _judged(kind: _Kind, score: Rate | None, why_not: str, run_control: Callable[[], Rate | None]) -> InferenceAttack:
+def _judged(
+    asked: _Question, score: Rate | None, why_not: str, run_control: Callable[[], Rate | None]
+) -> InferenceAttack:
+    made = partial(InferenceAttack, attack=asked.attack, question=asked.question)
     if score is None:
-        words = f"The attack did not run, as {why_not}."
-        return InferenceAttack(attack=kind.attack, question=kind.question, finding="not run", in_words=words)
-    control = run_control()
-    passed = bool(control and control.rate >= kind.control_needs and _beats_chance(control.hits, control))
-    words = (
-        f"The attack {kind.did.format(f'{score.hits} of {score.count}')} "
-        f"({score.rate:.0%}, with a 95% interval of {score.low:.0%} to {score.high:.0%}), where chance gives "
-        f"{score.chance:.0%}."
-    )
-    finding: Finding = "inconclusive"
+        return made(finding="not run", in_words=Kind.NOT_INFERRED(our_reason=why_not))
+    control, caveat = run_control(), None
+    passed = bool(control and control.rate >= asked.control_needs and _beats_chance(control.hits, control))
+    finding: Outcome = "inconclusive"
     if _beats_chance(score.hits, score):
         finding = "beats chance"
     elif not passed:
-        words += " That says little, because it also failed on text that gives the answer away."
+        caveat = Kind.FAILED_ITS_CONTROL()
     elif not _beats_chance(score.count, score):
-        words += " With so few, even a perfect score could be luck."
+        caveat = Kind.TOO_FEW()
     else:
         finding = "not beaten"
-    return InferenceAttack(
-        attack=kind.attack,
-        question=kind.question,
-        finding=finding,
-        in_words=words,
-        score=score,
-        control=control,
-        control_passed=passed,
-    )
+    share = Share(score.rate, score.low, score.high)
+    words = sentences(Kind.INFERRED(hits=score.hits, count=score.count, share=share, chance=score.chance), caveat)
+    return made(finding=finding, in_words=words, score=score, control=control, control_passed=passed)
 
 
 def _beats_chance(hits: int, rate: Rate) -> bool:

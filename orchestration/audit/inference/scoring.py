@@ -11,7 +11,7 @@ from orchestration.audit.inference.fake_spans import Candidate, candidates, cand
 from orchestration.audit.inference.guessing import Gap, words_of
 from orchestration.audit.inference.request_linking import link_requests
 from orchestration.audit.inference.result import InferredValue, Rate
-from orchestration.audit.scoring.statistics import exact_bounds
+from orchestration.audit.intervals import exact_bounds
 
 
 class SeenRequest(NamedTuple):

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from orchestration.audit.attacking import AttackResults, GuessedTokens
+from orchestration.audit.attacking import GuessedTokens
 from orchestration.audit.result import SchemeResult, SecretOutcome
+from orchestration.audit.rows import Row
 from orchestration.audit.scoring.ground_truth import AlignedMessage, Secret, Segment
-from orchestration.audit.scoring.hits import ScoredConversation, segment_hits, text_read
-from orchestration.audit.scoring.outcomes import outcomes_with_repeats
+from orchestration.audit.scoring.hits import segment_hits, text_read
+from orchestration.audit.scoring.outcomes import outcomes
 from splitveil.model.chat import ChatFormat
 from user_node.messages.spans import Span
 
@@ -24,11 +25,11 @@ class Highlight(NamedTuple):
     fake: bool = False  # True for what was sent in a value's place.
 
 
-class Row(NamedTuple):
+class SideBySide(NamedTuple):
     role: str
     attack: str
     real: list[Highlight]
-    sent: list[Highlight]
+    sent: list[Highlight]  # It is empty under sealed, which sends no text in any form.
     guessed: list[Highlight]
 
 
@@ -37,7 +38,7 @@ class Comparison(NamedTuple):
     scheme: str
     run: str
     time: float | None
-    rows: list[Row]
+    rows: list[SideBySide]
     secrets: list[SecretOutcome]
     label: str = ""  # This is the key of its scheme and setting in the audit's `schemes`.
 
@@ -53,25 +54,25 @@ class _Mark(NamedTuple):
     fake: bool = False
 
 
-def compare(scored: Sequence[ScoredConversation], attacked: AttackResults, result: SchemeResult) -> list[Comparison]:
+def compare(row: Row, result: SchemeResult) -> list[Comparison]:
     """Shows a row's best attack on prompts beside each prompt, and its best on replies beside each reply."""
     comparisons = []
-    for each, outcomes in zip(scored, outcomes_with_repeats(scored), strict=True):
-        rows = []
+    for each, own in zip(row.scored, outcomes(row), strict=True):
+        messages = []
         for aligned in each.truth.messages:
             attack = (result.reply_tokens if aligned.is_reply else result.prompt_tokens).attack or ""
-            marks = list(_secret_marks(aligned, outcomes))
-            real, guessed = _real_and_guessed(aligned, marks, attacked.guess(attack, aligned.view), each.chat)
-            rows.append(Row(aligned.message.role, attack, real, _sent(aligned, marks, outcomes), guessed))
-        settings = each.truth.entry.settings
-        time, secrets = each.diagnostics.time, [*outcomes.values()]
-        comparisons.append(Comparison(settings.name, result.scheme, settings.run, time, rows, secrets))
+            marks = list(_secret_marks(aligned, own))
+            real, guessed = _real_and_guessed(aligned, marks, row.attacked.guess(attack, aligned.view), each.chat)
+            sent = [] if row.is_sealed else _sent(aligned, marks, own)
+            messages.append(SideBySide(aligned.message.role, attack, real, sent, guessed))
+        settings, time = each.truth.entry.settings, each.diagnostics.time
+        comparisons.append(Comparison(settings.name, result.scheme, settings.run, time, messages, [*own.values()]))
     return comparisons
 
 
-def _secret_marks(aligned: AlignedMessage, outcomes: dict[Secret, SecretOutcome]) -> Iterator[_Mark]:
+def _secret_marks(aligned: AlignedMessage, fates: dict[Secret, SecretOutcome]) -> Iterator[_Mark]:
     """Where secrets overlap the first mark is shown, so the recovered ones come first."""
-    for number, (secret, outcome) in sorted(enumerate(outcomes.items(), 1), key=lambda each: not each[1][1].recovered):
+    for number, (secret, outcome) in sorted(enumerate(fates.items(), 1), key=lambda each: not each[1][1].recovered):
         places = (span for owner, span in secret.places if owner is aligned)
         for span in _occurrences(secret.value, aligned.message.real) if aligned.is_reply else places:
             yield _Mark(span, outcome.recovered, number)
@@ -110,18 +111,18 @@ def _real_and_guessed(
     return _marked_up(message.real, marks, unread), guessed
 
 
-def _sent(aligned: AlignedMessage, marks: Sequence[_Mark], outcomes: dict[Secret, SecretOutcome]) -> list[Highlight]:
+def _sent(aligned: AlignedMessage, marks: Sequence[_Mark], fates: dict[Secret, SecretOutcome]) -> list[Highlight]:
     message, sent = aligned.message, list[_Mark]()
     for swap in message.swaps:
         if message.sent[slice(*swap.sent)] != message.real[slice(*swap.real)]:
             mark = _mark_over(swap.real, marks)
             sent.append(_Mark(swap.sent, False, mark.secret if mark else 0, True))
-    for number, outcome in enumerate(outcomes.values(), 1):
-        for stand_in in outcome.stand_ins * aligned.is_reply:
+    for number, outcome in enumerate(fates.values(), 1):
+        for stand_in in outcome.stand_ins if aligned.is_reply else ():
             sent += [_Mark(span, False, number, True) for span in _occurrences(stand_in, message.sent)]
     if message.sent == message.real and not sent:
         return _marked_up(message.sent, marks)
-    for number, outcome in enumerate(outcomes.values(), 1):
+    for number, outcome in enumerate(fates.values(), 1):
         sent += [_Mark(span, outcome.recovered, number) for span in _occurrences(outcome.value, message.sent)]
     return _marked_up(message.sent, sent)
 

@@ -10,13 +10,19 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from orchestration.audit import wording
+from orchestration.audit import verdict, wording
+from orchestration.audit.findings import Kind, counted
+from orchestration.audit.intervals import Share, percent
 from orchestration.audit.report.comparison import Comparison, Highlight
 from orchestration.audit.report.plots import PANELS, leakage_against_quality, points_of
-from orchestration.audit.report.summary import RowSummary, summarise_audit
+from orchestration.audit.report.summary import (
+    RowSummary,
+    confidence_in,
+    control_in_words,
+    exposure_in_words,
+    summarise_audit,
+)
 from orchestration.audit.result import AuditResult, PositionBin, SecretOutcome
-from orchestration.audit.verdict import control_in_words, exposure_in_words
-from orchestration.audit.wording import Share
 from orchestration.terminal import harmless
 
 MOST_BINS = 8
@@ -32,8 +38,11 @@ def render(audit: AuditResult, comparisons: Sequence[Comparison]) -> str:
         finalize=lambda value: harmless(value) if type(value) is str else value,
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    pages.globals |= {"wording": wording, "Share": Share, "by_position": _by_position}
-    pages.filters |= {"typeset": _typeset, "control_in_words": control_in_words, "exposure_in_words": exposure_in_words}
+    pages.globals |= {"wording": wording, "Share": Share, "by_position": _by_position, "remarks": verdict.remarks}
+    pages.globals["caveat_of"] = _caveat
+    for function in confidence_in, control_in_words, exposure_in_words, percent, counted:
+        pages.filters[function.__name__] = function
+    pages.filters |= {"typeset": _typeset, "explained": _explained}
     summary, script = summarise_audit(audit), pages.get_template("report.js").render()
     sound = {each.label: each.row for each in summary.rows if not each.void}
     plots = {panel: points for panel in PANELS if (points := [*points_of(sound, panel)])}
@@ -55,6 +64,12 @@ def _typeset(text: str) -> Markup:
     """Sets each interval apart, so that it is not broken across lines, and what is between backticks as code."""
     ranged = re.sub(r"\([-+\d][^()]*\)", r'<span class="range">\g<0></span>', str(escape(harmless(text))))
     return Markup(re.sub("`([^`<]+)`", r"<code>\1</code>", ranged))
+
+
+def _explained(text: str) -> Markup:
+    """Makes a button of each word that only this project's users know, which shows its meaning."""
+    button = r'<button type="button" class="term" popovertarget="term-\1">\1</button>'
+    return Markup(re.sub(r"\b(dealer|home|ledger|shares)\b", button, str(escape(harmless(text)))))
 
 
 def _by_position(bins: Sequence[PositionBin]) -> Iterator[tuple[int, Share]]:
@@ -82,6 +97,8 @@ def _data(rows: Sequence[RowSummary], comparisons: Sequence[Comparison]) -> dict
             "standIns": [*map(harmless, outcome.stand_ins)],
             "recovered": outcome.recovered,
             "by": outcome.by,
+            "part": outcome.part and outcome.part.model_dump() | {"reading": harmless(outcome.part.reading)},
+            "alsoUnder": [*map(harmless, outcome.also_under)],
             "guessed": (each.label, each.name, outcome.value) in guessed,
         }
 
@@ -107,9 +124,8 @@ def _piece(highlight: Highlight) -> tuple[str, int, int, int]:
 
 
 def _sent_as(each: RowSummary) -> str:
-    return "as text" if each.row.upstream else "as masked numbers" if each.row.checks else "as the model's numbers"
+    return "as text" if each.row.upstream else "as shares" if each.row.checks else "as the model's numbers"
 
 
 def _caveat(each: RowSummary) -> str:
-    why = "the audit is void" if each.void else each.doubt
-    return f"A secret that was not recovered here may still leak, as {why}." if why else ""
+    return Kind.ROW_IS_VOID() if each.void else each.doubt and Kind.MAY_LEAK_MORE(reason=each.doubt)

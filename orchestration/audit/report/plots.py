@@ -11,12 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from orchestration.audit.report.fitness import doubt_about
-from orchestration.audit.result import SchemeResult
-from orchestration.audit.wording import Share, by_any_attack, by_best_attack, is_ours
+from orchestration.audit.intervals import Share
+from orchestration.audit.result import OTHER_TOKENS, SECRET_METRICS, SchemeResult
+from orchestration.audit.verdict import doubt_about
+from orchestration.audit.wording import is_ours, read_figure
 from orchestration.terminal import one_line
 
-PANELS = ("Secrets read", "Other text read")
+PANELS = ("Secrets or detected values read", "Other text read")
 NEAR = 15  # pixels
 KEY_WIDTH = 62  # characters
 _INK = "#1f4e8c"
@@ -45,11 +46,8 @@ def points_of(schemes: Mapping[str, SchemeResult], panel: str) -> Iterator[Point
 
 
 def _share(row: SchemeResult, panel: str) -> Share | None:
-    if panel == PANELS[0]:
-        shares = [by_any_attack(row, metric) for metric in ("secrets", "hidden_values") if row[metric].count]
-        return max(shares, key=lambda share: share.value, default=None)
-    prompts = row.other_tokens or row.prompt_tokens
-    return by_best_attack(prompts) if prompts.count else None
+    shares = (read_figure(row, metric).share for metric in (SECRET_METRICS if panel == PANELS[0] else [OTHER_TOKENS]))
+    return max(filter(None, shares), default=None)
 
 
 def leakage_against_quality(schemes: Mapping[str, SchemeResult], panels: Sequence[str] = PANELS) -> bytes:

@@ -1,125 +1,125 @@
-"""A redacted audit has the figures and each secret's fate, and nothing that the user wrote or named."""
+"""A redacted audit has the figures and each value's fate, and nothing that the user wrote or named.
 
-import re
+It is built anew from what is listed here. A field that is not listed is left out, and so is any text that is not.
+"""
+
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
+from pydantic import BaseModel
+
+from orchestration.audit import result as stored
 from orchestration.audit.audit import Audit
-from orchestration.audit.inference.result import Inference
+from orchestration.audit.findings import Finding
+from orchestration.audit.inference import result as inferred
+from orchestration.audit.intervals import Share
 from orchestration.audit.report.comparison import Comparison
-from orchestration.audit.result import Check, Quality, SchemeResult, SecretOutcome
-from orchestration.audit.verdict import exposure_in_words
-from provider_node.evidence.case import Attack
+from orchestration.audit.rows import labels
+from orchestration.audit.verdict import in_words
 from splitveil.plugins import discover
 from user_node.scheme import Scheme
 
-WITHHELD = "the reason is redacted"
-_CRASH = re.compile(r"(it failed: \w+): .*", re.DOTALL)
-_DAMAGE = re.compile(r"(?<=^line )(\d+ of ).*(?= is damaged$)", re.DOTALL)
+WITHHELD = "(redacted)"
+
+
+class _Allowed(NamedTuple):
+    figures: str  # These fields keep their numbers and their findings.
+    names: str = ""  # These keep their text too, which comes from code and never from a user.
+    numbered: str = ""  # In these, each text becomes a number.
+
+
+_FIELDS: dict[type[BaseModel], _Allowed] = {
+    stored.AuditResult: _Allowed(
+        "format void notes pruned given_away controls reconstructions sealed failed schemes", "time budget attacks"
+    ),
+    stored.SchemeResult: _Allowed(
+        f"{' '.join(stored.METRICS)} other_tokens upstream repeats speed intervals any_attack_intervals conversations "
+        "quality attacks not_run all_read pooled imitation_shortfall training_pruned linking ranks ranked_tokens "
+        "each_secret by_position checks training inference",
+        "scheme about proved verdict",
+        "readable pooled_with",
+    ),
+    stored.Recovery: _Allowed("recovered low high blind hits count by_any_attack p beats_blind", "attack"),
+    stored.Quality: _Allowed(
+        "loss plain_loss loss_gap loss_gap_error local_loss gain_kept gain_kept_error agreement agreement_error "
+        "answers_found plain_answers_found share_of_plain share_low share_high"
+    ),
+    stored.Speed: _Allowed("replies tokens seconds interval"),
+    stored.Linking: _Allowed("recovered low high blind count"),
+    stored.SecretOutcome: _Allowed("recovered blind part", "kind by", "conversation value stand_ins also_under"),
+    stored.Part: _Allowed("beats_chance", "attack"),  # Its counts would tell how long the value is.
+    stored.PositionBin: _Allowed("start recovered count"),
+    stored.Check: _Allowed("detail", "check outcome"),
+    stored.Control: _Allowed("control passed recovered needs blind hits count"),
+    stored.ModelExposure: _Allowed("weights head gradient_calls step_calls", "", "model"),
+    stored.PruneSummary: _Allowed("conversations training damaged", "before"),
+    stored.Reconstruction: _Allowed("call text exact hits count", "attack", "client"),
+    stored.SealedLog: _Allowed("calls simulation checks"),
+    inferred.Inference: _Allowed("attacks each_value", "", "model"),
+    inferred.InferenceAttack: _Allowed("in_words score control control_passed", "attack question finding"),
+    inferred.InferredValue: _Allowed("guessed seen_as_fake", "", "conversation value stand_in"),
+    inferred.Rate: _Allowed("rate low high chance hits count"),
+}
+_FACTS = _Allowed("", "attack before ending error_type our_reason scheme store unit", "model")
+_NOUNS = {"value": "secret", "stand_ins": "stand-in", "stand_in": "stand-in", "also_under": "row", "pooled_with": "row"}
 _OUR_SETTINGS = ("policy", "wire", "target")
 
 
 def redacted(audit: Audit) -> Audit:
-    result, redactor = audit.result, _Redactor()
-    rows = [(redactor.row(row), [*map(redactor.comparison, own)]) for row, own in audit.rows()]
-    given_away = [each.model_copy(update={"model": redactor.name("model", each.model)}) for each in result.given_away]
-    renamed = dict(zip(map(exposure_in_words, result.given_away), map(exposure_in_words, given_away), strict=True))
-    changes = {
-        "redacted": True,
-        "void": [_DAMAGE.sub(r"\1the upstream record", _CRASH.sub(r"\1", reason)) for reason in result.void],
-        "failed": [f"A run failed, and {WITHHELD}."] * len(result.failed),
-        "notes": [renamed.get(note, note) for note in result.notes],
-        "given_away": given_away,
-        "reconstructions": [
-            each.model_copy(update={"client": redactor.name("client", each.client), "text": "(redacted)"})
-            for each in result.reconstructions
-        ],
-    }
-    if result.sealed:
-        changes["sealed"] = result.sealed.model_copy(update={"checks": [*map(_check, result.sealed.checks)]})
-    return Audit(result.model_copy(update=changes), []).with_rows(rows)
+    redactor, rows = _Redactor(), audit.result.schemes
+    settings = [row.model_copy(update={"settings": redactor.settings(row)}) for row in rows.values()]
+    renamed = redactor.numbers["row"] = dict(zip(rows, labels(settings), strict=True))
+    result = redactor.model(audit.result)
+    result.redacted, result.schemes = True, {renamed[label]: row for label, row in result.schemes.items()}
+    for row, own in zip(result.schemes.values(), settings, strict=True):
+        row.settings, row.in_words = own.settings, in_words(row)
+    return Audit(result, [*map(redactor.comparison, audit.comparisons)])
 
 
 class _Redactor:
     """Texts are numbered in the order in which they turn up. A hash or a length could give one away."""
 
     def __init__(self) -> None:
-        self._names = defaultdict[str, dict[str, str]](dict)
-        self._our_attacks = discover(Attack, "provider_node.attacks")
+        self.numbers = defaultdict[str, dict[str, str]](dict)
         self._our_schemes = discover(Scheme, "user_node.schemes")
 
-    def name(self, kind: str, text: str) -> str:
-        return self._names[kind].setdefault(text, f"{kind} {len(self._names[kind]) + 1}")
-
-    def row(self, row: SchemeResult) -> SchemeResult:
-        ours = all(part in self._our_schemes for part in row.scheme.split("+"))
-        changes: dict[str, Any] = {
-            "settings": {name: self._setting(name, value, ours) for name, value in row.settings.items()},
-            "quality": _quality(row.quality),
-            "not_run": {name: self._reason(name, reason) for name, reason in row.not_run.items()},
-            "each_secret": [*map(self._outcome, row.each_secret)],
-            "readable": [self.name("readable", text) for text in row.readable],
-            "breakdown": [],  # It has the names of runs, and each policy's lists.
-        }
-        if row.checks:
-            changes["checks"] = [*map(_check, row.checks)]
-        if row.inference:
-            changes["inference"] = self._inference(row.inference)
-        return row.model_copy(update=changes)
+    def model(self, model: BaseModel) -> Any:
+        allowed = _FIELDS[type(model)]
+        listed = [name for name in " ".join(allowed).split() if name in model.model_fields_set]
+        fields = {name: self._value(getattr(model, name), name, allowed) for name in listed}
+        if isinstance(model, stored.SecretOutcome):
+            fields["blind"] = round(model.blind, 2)  # Its digits would tell how long a number is.
+        return type(model)(**fields)
 
     def comparison(self, each: Comparison) -> Comparison:
-        name, secrets = self.name("conversation", each.name), [*map(self._outcome, each.secrets)]
-        return Comparison(name, each.scheme, run="", time=None, rows=[], secrets=secrets)
+        name, secrets = self._number("conversation", each.name), [*map(self.model, each.secrets)]
+        return Comparison(name, each.scheme, "", None, [], secrets, self.numbers["row"][each.label])
 
-    def _setting(self, name: str, value: Any, ours: bool) -> Any:
+    def settings(self, row: stored.SchemeResult) -> dict[str, Any]:
         """A plugin's setting may be any text, such as a passphrase."""
-        if value is None or isinstance(value, int | float) or (name != "model" and (ours or name in _OUR_SETTINGS)):
-            return value
-        return self.name("model" if name == "model" else "text", str(value))
+        ours = all(part in self._our_schemes for part in row.scheme.split("+"))
+        return {
+            name: value
+            if value is None or isinstance(value, int | float) or (name != "model" and (ours or name in _OUR_SETTINGS))
+            else self._number("model" if name == "model" else "text", str(value))
+            for name, value in row.settings.items()
+        }
 
-    def _reason(self, attack: str, reason: str) -> str:
-        """A plugin's attack may quote what it read, and so may any error."""
-        return _CRASH.sub(r"\1", reason) if attack in self._our_attacks else WITHHELD
+    def _value(self, value: Any, name: str, allowed: _Allowed) -> Any:
+        match value:
+            case None | "" | int() | float() | Share():
+                return value
+            case BaseModel():
+                return self.model(value)
+            case Finding():
+                return value.kind(**{fact: self._value(each, fact, _FACTS) for fact, each in value.facts.items()})
+            case dict():
+                return {key: self._value(each, name, allowed) for key, each in value.items()}
+            case list() | tuple():
+                return type(value)(self._value(each, name, allowed) for each in value)
+        if name in allowed.numbered.split():
+            return self._number(_NOUNS.get(name, name), value)
+        return value if name in allowed.names.split() else WITHHELD
 
-    def _outcome(self, outcome: SecretOutcome) -> SecretOutcome:
-        return SecretOutcome(
-            conversation=self.name("conversation", outcome.conversation),
-            value=self.name("secret", outcome.value),
-            kind=outcome.kind,
-            recovered=outcome.recovered,
-            by=outcome.by,
-            blind=round(outcome.blind, 2),  # Its digits would tell how long a number is.
-            stand_ins=[self.name("stand-in", each) for each in outcome.stand_ins],
-        )
-
-    def _inference(self, inference: Inference) -> Inference:
-        values = [
-            each.model_copy(
-                update={
-                    "conversation": self.name("conversation", each.conversation),
-                    "value": self.name("secret", each.value),
-                    "stand_in": self.name("stand-in", each.stand_in),
-                    "guesses": [],
-                }
-            )
-            for each in inference.each_value
-        ]
-        model = inference.model and self.name("model", inference.model)
-        attacks = [
-            each.model_copy(update={"in_words": each.in_words.replace(f" by {inference.model}.", f" by {model}.")})
-            for each in inference.attacks
-        ]
-        return Inference(model=model, attacks=attacks, each_value=values)
-
-
-def _quality(quality: Quality) -> Quality:
-    """Its texts name the user's files, or quote an error."""
-    figures = {name: value for name, value in quality.to_dict().items() if isinstance(value, int | float)}
-    return Quality.model_validate(figures)
-
-
-def _check(check: Check) -> Check:
-    """A check that did not run quotes an error."""
-    return (
-        check.model_copy(update={"detail": f"It did not run, and {WITHHELD}."}) if check.outcome == "not run" else check
-    )
+    def _number(self, noun: str, text: str) -> str:
+        return self.numbers[noun].setdefault(text, f"{noun} {len(self.numbers[noun]) + 1}")

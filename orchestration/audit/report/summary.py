@@ -1,28 +1,21 @@
 """This is the report's first screen. The page and the terminal both show it, so they say the same."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestration.audit.report.fitness import Fit, Use, doubt_about, fit_of, guessed_values, is_void
-from orchestration.audit.result import AuditResult, SchemeResult, Speed
-from orchestration.audit.verdict import SIMULATION, exposure_in_words, unpassed, void_reasons
-from orchestration.audit.wording import (
-    Finding,
-    by_any_attack,
-    by_best_attack,
-    count_by_any_attack,
-    counted,
-    is_ours,
-    quality_finding,
-    speed_finding,
+from orchestration.audit.findings import Finding, Kind, counted
+from orchestration.audit.intervals import Share
+from orchestration.audit.result import (
+    OTHER_TOKENS,
+    AuditResult,
+    Control,
+    ModelExposure,
+    Reconstruction,
+    SchemeResult,
+    Speed,
 )
+from orchestration.audit.verdict import HEADLINES, Fit, Use, doubt_about, fit_of, unpassed, warnings
+from orchestration.audit.wording import TITLES, Figure, is_ours, quality_figure, read_figure, speed_figure
 
-_AS_BLIND = "not measurably above a blind guess"
-_INFERRED = {
-    "context": "guess a value from its context",
-    "fake-spans": "tell which values are fake",
-    "request-linking": "link your requests",
-}
 _ADVICE = {
     Use.RESEARCH: ("Use", " for research only, as there is no proof of safety."),
     Use.UNKNOWN: ("Do not rely on", ", as this audit cannot tell what leaks."),
@@ -33,14 +26,23 @@ _ADVICE = {
 class RowSummary(NamedTuple):
     label: str
     row: SchemeResult
-    void: bool
     doubt: str
     fit: Fit
-    secrets: Finding
-    text: Finding
-    quality: Finding
-    speed: Finding
-    warnings: list[str]
+    figures: dict[str, Figure]  # by metric, and for quality and speed
+    warnings: list[Finding]
+
+    @property
+    def void(self) -> bool:
+        return self.row.verdict == "void"
+
+    @property
+    def scored(self) -> list[str]:
+        return [metric for metric in TITLES if self.row[metric].count]
+
+    @property
+    def headlines(self) -> list[str]:
+        """These are the metrics on the first screen."""
+        return [each for each in HEADLINES if each in ("secrets", OTHER_TOKENS, *self.scored)]
 
     @property
     def setting(self) -> str:
@@ -53,10 +55,6 @@ class RowSummary(NamedTuple):
         return ", ".join(parts)
 
     @property
-    def conversations(self) -> str:
-        return counted(self.row.conversations, "conversation")
-
-    @property
     def readable(self) -> str:
         """A detector's misses are among these."""
         count = len(self.row.readable)
@@ -64,17 +62,19 @@ class RowSummary(NamedTuple):
 
     @property
     def attacks_run(self) -> str:
-        missing = f", and {len(self.row.not_run)} did not run" if self.row.not_run else ""
-        return f"{counted(len(self.row.attacks), 'attack')} ran{missing}"
+        ran = f"{counted(len(self.row.attacks), 'attack')} ran"
+        if self.row.all_read:
+            return f"{ran}, and read all that was sent"
+        return f"{ran}, and {len(self.row.not_run)} did not run" if self.row.not_run else ran
 
 
 class Advice(NamedTuple):
     """This is a sentence, with the rows' labels in its middle."""
 
     use: Use
+    labels: list[str]
     before: str
     after: str
-    labels: list[str]
 
     def __str__(self) -> str:
         return f"{self.before} {', '.join(self.labels)}{self.after}"
@@ -89,67 +89,36 @@ class Summary(NamedTuple):
 
 
 def summarise_audit(audit: AuditResult) -> Summary:
-    rows = [_row_summary(audit, label, row) for label, row in audit.schemes.items()]
+    simulation = bool(audit.sealed and audit.sealed.simulation)
+    rows = [_row_summary(audit, label, row, simulation) for label, row in audit.schemes.items()]
     groups = {use: own for use in Use if (own := [each for each in rows if each.fit.use is use])}
-    advice = [Advice(use, *_advice(use), [each.label for each in own]) for use, own in groups.items()]
-    answer = "This audit supports none of these schemes for private text."
-    if not rows:
-        answer = "There was nothing to score, so this audit shows no scheme to be safe."
-    partly = not all(each.void for each in rows)
-    alarms = [f"{'An' if partly else 'This'} audit is void: {reason}." for reason in void_reasons(audit)]
+    void = Kind.VOID if all(each.void for each in rows) else Kind.PARTLY_VOID
+    alarms: list[str] = [void(reason=reason) for reason in audit.void]
     if audit.sealed and not any(each.row.checks for each in rows):
-        alarms += [f"In the log's sealed calls, {reason}." for reason in unpassed(audit.sealed.checks)]
-    given_away = [*map(exposure_in_words, audit.given_away)]
-    cautions = [SIMULATION] if audit.sealed and audit.sealed.simulation else []
-    return Summary(
-        alarms + audit.failed,
-        "" if any(use.is_supported for use in groups) else answer,
-        advice,
-        [each for own in groups.values() for each in own],
-        cautions + [note for note in audit.notes if note not in given_away],
-    )
+        alarms += [Kind.IN_SEALED_CALLS(reason=reason) for reason in unpassed(audit.sealed.checks)]
+    cautions, answer = [*([Kind.SIMULATION()] if simulation else []), *audit.notes], ""
+    if rows and audit.reconstructions:
+        cautions.append(_unscored(audit.reconstructions))
+    if not rows:
+        answer = _unscored(audit.reconstructions) if audit.reconstructions else Kind.NOTHING_TO_SCORE()
+    elif not any(use.is_supported for use in groups):
+        answer = Kind.NOTHING_SUPPORTED()
+    advice = [Advice(use, [each.label for each in own], *_advice(use)) for use, own in groups.items()]
+    return Summary(alarms + audit.failed, answer, advice, [each for own in groups.values() for each in own], cautions)
 
 
 def _advice(use: Use) -> tuple[str, str]:
-    rest = " The rest of the text is readable." if use in (Use.VALUES, Use.MARKED, Use.UNGUESSABLE) else ""
-    return _ADVICE.get(use, ("Use", f" for {use.value.lower()}.{rest}"))
+    caveat = Kind.REST_READABLE() if use in (Use.VALUES, Use.MARKED, Use.UNGUESSABLE) else Kind.NO_LEAK_FOUND()
+    return _ADVICE.get(use, ("Use", f" for {use.value.lower()}. {caveat}"))
 
 
-def _row_summary(audit: AuditResult, label: str, row: SchemeResult) -> RowSummary:
-    void, doubt, fit = is_void(audit, row), doubt_about(row), fit_of(audit, row)
-    secrets, text = (Finding("not known"),) * 2 if void else (_secrets(row, bool(doubt)), _text(row, bool(doubt)))
-    warnings = [f"It may leak more, as {doubt}."] if doubt and not void and doubt not in fit.reason else []
-    speed = speed_finding(row.speed, _plain_speed(audit, row))
-    warnings += _inference_warnings(row, fit)
-    return RowSummary(label, row, void, doubt, fit, secrets, text, quality_finding(row.quality), speed, warnings)
-
-
-def _secrets(row: SchemeResult, at_least: bool) -> Finding:
-    """The headline is of the values that the user chose, unless only detected ones were scored or leaked."""
-    nouns = {"secrets": "marked or watched", "hidden_values": "detected"}
-    scored = sorted((metric for metric in nouns if row[metric].count), key=lambda each: not row[each].by_any_attack)
-    if not scored:
-        return Finding("none to test")
-    first, details = scored[0], [f"{nouns[metric]}: {count_by_any_attack(row, metric)}" for metric in scored[1:]]
-    if first == "hidden_values":
-        details.insert(0, "of the detected values")
-    if row[first].by_any_attack and not row[first].beats_blind:
-        details.insert(0, _AS_BLIND)
-    share = by_any_attack(row, first)
-    return Finding(
-        ("at least " if at_least and share.value < 1 else "") + count_by_any_attack(row, first), tuple(details), share
-    )
-
-
-def _text(row: SchemeResult, at_least: bool) -> Finding:
-    prompts, replies = row.other_tokens or row.prompt_tokens, row.reply_tokens
-    details = [f"replies: {by_best_attack(replies)}"] if replies.count else []
-    if not prompts.count:
-        return Finding("none to test", tuple(details))
-    if not prompts.beats_blind:
-        details.insert(0, _AS_BLIND)
-    share = by_best_attack(prompts)
-    return Finding(("at least " if at_least and share.value < 1 else "") + str(share), tuple(details), share)
+def _row_summary(audit: AuditResult, label: str, row: SchemeResult, simulation: bool) -> RowSummary:
+    doubt, fit = doubt_about(row), fit_of(row, simulation)
+    figures = {
+        each: Figure("not known") if row.verdict == "void" else read_figure(row, each, bool(doubt)) for each in TITLES
+    }
+    figures |= {"quality": quality_figure(row.quality), "speed": speed_figure(row.speed, _plain_speed(audit, row))}
+    return RowSummary(label, row, doubt, fit, figures, [*warnings(row, fit)])
 
 
 def _plain_speed(audit: AuditResult, row: SchemeResult) -> Speed | None:
@@ -160,16 +129,26 @@ def _plain_speed(audit: AuditResult, row: SchemeResult) -> Speed | None:
     return plain[0].speed if plain else None
 
 
-def _inference_warnings(row: SchemeResult, fit: Fit) -> Iterator[str]:
-    if (guessed := guessed_values(row)) and fit.use is not Use.UNGUESSABLE:
-        yield f"The words around them gave away {counted(guessed, 'hidden value')}."
-    attacks = row.inference.attacks if row.inference else []
-    beaten = [each for each in attacks if each.finding == "beats chance" and each.attack != "context"]
-    failed = [each for each in attacks if each.control_passed is False and each not in beaten]
-    for own, sentence in (
-        (beaten, "The provider can {}."),
-        (failed, "A control failed, so the provider may be able to {}."),
-        ([each for each in attacks if each.finding == "not run"], "No attack ran on whether the provider can {}."),
-    ):
-        if own:
-            yield sentence.format(", and ".join(_INFERRED[each.attack] for each in own))
+def _unscored(readings: list[Reconstruction]) -> Finding:
+    mostly = sum(not each.exact and 0 < each.count <= 2 * each.hits for each in readings)
+    return Kind.UNSCORED(count=len(readings), exact=sum(each.exact for each in readings), mostly=mostly)
+
+
+def confidence_in(reading: Reconstruction) -> Finding:
+    if reading.exact:
+        return Kind.EXACT(hits=reading.hits, count=reading.count)
+    if not reading.count:
+        return Kind.UNCHECKED()
+    return Kind.ESTIMATED(share=Share.exact(reading.hits, reading.count), count=reading.count)
+
+
+def control_in_words(control: Control) -> Finding:
+    figures = [Kind.CONTROL_READ(share=Share.exact(control.hits, control.count))] if control.count else []
+    figures += [Kind.CONTROL_NEEDS(needs=control.needs)] if control.needs is not None else []
+    figures += [Kind.CONTROL_BLIND(blind=control.blind)] if control.blind is not None else []
+    return Kind.CONTROL(outcome="passed" if control.passed else "FAILED", control=control.control, figures=figures)
+
+
+def exposure_in_words(exposure: ModelExposure) -> Finding:
+    head = Kind.WITH_HEAD() if exposure.head else ""
+    return Kind.GIVEN_AWAY(weights=exposure.weights, model=exposure.model, head=head, calls=exposure.gradient_calls)

@@ -1,47 +1,41 @@
-"""A value that leaked in one of a scheme's conversations counts as recovered in every one that hid it."""
+"""A value that leaked in one of a row's conversations counts as recovered in every one that hid it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from orchestration.audit.attacking import AttackResults
-from orchestration.audit.scoring.ground_truth import Secret
-from orchestration.audit.scoring.hits import SECRET_METRICS, Hits, ScoredConversation, message_read
+from orchestration.audit.result import SECRET_METRICS
+from orchestration.audit.rows import Row
+from orchestration.audit.scoring.hits import Hits, ScoredConversation, message_read
 from orchestration.audit.scoring.mentions import Mentions
 from orchestration.audit.scoring.outcomes import trial
 
 
-def across_conversations(
-    scored: Sequence[ScoredConversation], attacked: AttackResults, sent_in_clear: bool, also_sent: Iterable[str] = ()
-) -> list[ScoredConversation]:
-    """Rescores one scheme's conversations together, which never makes the scheme look safer.
+def values_read(row: Row, mentions: Mentions) -> dict[str, set[str]]:
+    """Returns the values that each attack read anywhere in the row's traffic.
 
-    `sent_in_clear` says that only a text step hid anything, so that what was sent counts though an attack misread it.
-    `also_sent` is text that left outside any message.
+    Where only a text step hid anything, what was sent counts even though an attack misread it.
     """
-    mentions = Mentions(secret.value for each in scored for secret in each.truth.secrets)
-    found: dict[str, set[str]] = {attack: set() for each in scored for attack in each.attacks}
-    sent = {value for text in also_sent for value in mentions.within(text)}
-    for each in scored:
+    found: dict[str, set[str]] = {attack: set() for each in row.scored for attack in each.attacks}
+    sent = {value for text in row.other_fields for value in mentions.within(text)}
+    for each in row.scored:
         for aligned in each.truth.messages:
             # Where the user's text lacks the value, a stand-in or a wrong guess can match it only by chance.
             if real := mentions.within(aligned.message.real):
                 sent |= real & mentions.within(aligned.message.sent)
                 for attack in each.attacks:
-                    found[attack] |= real & mentions.within(message_read(aligned, attacked.guesses[attack], each.chat))
-    if sent_in_clear and found:
-        found[max(found, key=lambda attack: _tokens_read(scored, attack))] |= sent
-    return [_credited(each, found) for each in scored]
+                    found[attack] |= real & mentions.within(
+                        message_read(aligned, row.attacked.guesses[attack], each.chat)
+                    )
+    if row.sends_in_clear and found:
+        found[max(found, key=lambda attack: _tokens_read(row.scored, attack))] |= sent
+    return found
 
 
 def _tokens_read(scored: Sequence[ScoredConversation], attack: str) -> float:
     return sum(sum(each.attacks[attack]["prompt_tokens"]) for each in scored if attack in each.attacks)
 
 
-def _under(metric: str, secrets: Sequence[Secret]) -> list[Secret]:
-    return [secret for secret in secrets if secret.metric == metric]
-
-
-def _credited(scored: ScoredConversation, found: Mapping[str, set[str]]) -> ScoredConversation:
+def credited(scored: ScoredConversation, found: Mapping[str, set[str]]) -> ScoredConversation:
     attacks, secrets = dict(scored.attacks), scored.truth.secrets
     for attack, values in found.items():
         if any(secret.value in values for secret in secrets):
@@ -49,7 +43,7 @@ def _credited(scored: ScoredConversation, found: Mapping[str, set[str]]) -> Scor
             attacks[attack] = hits | {
                 metric: [
                     hit or secret.value in values
-                    for secret, hit in zip(_under(metric, secrets), hits[metric], strict=True)
+                    for secret, hit in zip(scored.truth.secrets_under(metric), hits[metric], strict=True)
                 ]
                 for metric in SECRET_METRICS
             }
@@ -63,7 +57,7 @@ def without_repeats(scored: Sequence[ScoredConversation]) -> list[ScoredConversa
         repeats: dict[str, set[int]] = {metric: set() for metric in each.blind}
         secrets = []
         for metric in SECRET_METRICS:
-            for index, secret in enumerate(_under(metric, each.truth.secrets)):
+            for index, secret in enumerate(each.truth.secrets_under(metric)):
                 recovered = any(hits[metric][index] for hits in each.attacks.values())
                 if (key := trial(secret)) in seen and secret.stand_ins and not recovered:
                     repeats[metric].add(index)

@@ -6,14 +6,15 @@ from itertools import pairwise
 
 import torch
 
+from orchestration.audit.intervals import exact_bounds
 from orchestration.audit.result import Linking, ModelExposure
 from orchestration.audit.scoring.ground_truth import GroundTruth
-from orchestration.audit.scoring.statistics import exact_bounds
 from provider_node.evidence.linking import Step
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import Stream
 from provider_node.log.database import Log
 from provider_node.log.methods import CallKind
+from splitveil.v1.provider_pb2 import DescribeReply
 from user_node.records.ledger import LedgerConversation
 
 
@@ -48,8 +49,8 @@ def true_ranks(truth: GroundTruth, public: Public) -> list[tuple[int, int]]:
     for aligned in truth.messages:
         if isinstance(aligned.view, Stream) and aligned.view.first_layer == 0 and not aligned.is_reply:
             sent = public.without_positions(aligned.view.states)
-            for part in torch.tensor([placed[:2] for placed in aligned.message.tokens]).split(256):
-                distances = torch.cdist(sent[part[:, 0]], public.embedded).cpu()
+            for part in torch.tensor([placed[:2] for placed in aligned.message.tokens]).split(64):
+                distances = public.squared_distances(sent[part[:, 0]]).cpu()
                 ranks += ((distances < distances.gather(1, part[:, 1:])).sum(1) + 1).tolist()
     return [(rank, public.stack.vocabulary) for rank in ranks]
 
@@ -64,10 +65,14 @@ def rank_metrics(ranks: Sequence[tuple[int, int]]) -> dict[str, float]:
     return {name: count / len(ranks) for name, count in counts.items()}
 
 
+def described(log: Log, model: str) -> list[DescribeReply]:
+    rows = (row for call in log.calls(CallKind.MODEL_INFO, model) for row in log.records(call))
+    return [row.message() for row in rows if row.direction == "reply"]
+
+
 def model_exposure(log: Log, model: str) -> ModelExposure:
     """Reports the most weights that the provider ever offered, and the calls from which a user learns of the rest."""
-    rows = (row for call in log.calls(CallKind.MODEL_INFO, model) for row in log.records(call))
-    infos = [row.message() for row in rows if row.direction == "reply"]
+    infos = described(log, model)
     return ModelExposure(
         model=infos[-1].name if infos else model[:12],
         weights=max((model_info.shared_parameters / model_info.parameters for model_info in infos), default=0.0),

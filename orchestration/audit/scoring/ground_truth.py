@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
+from orchestration.audit.result import metric_of
 from provider_node.evidence.streams import Stream
 from splitveil.model.chat import ChatFormat, Message
 from user_node.messages.spans import Span
@@ -41,16 +42,19 @@ class AlignedMessage:
     def is_reply(self) -> bool:
         return self.message.role == "assistant"
 
+    def segments_in(self, span: Span) -> list[Segment]:
+        return [each for each in self.segments if each.span.start < span.end and span.start < each.span.end]
+
 
 @dataclass(eq=False)
 class Secret:
     value: str
-    kind: str  # marked, watched, or hidden by the scheme unasked
+    kind: str  # marked, watched or detected
     places: list[tuple[AlignedMessage, Span]]
 
     @property
     def metric(self) -> str:
-        return "hidden_values" if self.kind == "hidden" else "secrets"
+        return metric_of(self.kind)
 
     @property
     def stand_ins(self) -> frozenset[str]:
@@ -73,6 +77,9 @@ class GroundTruth:
     absent_watches: int = 0
     streams: Collection[Stream] = ()  # all that its requests lie in
     repeats: Sequence[Secret] = ()  # secrets that are scored in an earlier conversation instead
+
+    def secrets_under(self, metric: str) -> list[Secret]:
+        return [secret for secret in self.secrets if secret.metric == metric]
 
     @property
     def opening(self) -> list[Message]:
@@ -165,7 +172,7 @@ def _secrets(prompts: Sequence[AlignedMessage], watched: Sequence[str]) -> list[
     for aligned in prompts:
         for swap in aligned.message.swaps:
             if not any(swap.real.start < span.end and span.start < swap.real.end for span in aligned.message.marked):
-                add("hidden", aligned, swap.real)
+                add("detected", aligned, swap.real)
     return list(found.values())
 
 

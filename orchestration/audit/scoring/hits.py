@@ -7,7 +7,7 @@ from itertools import compress
 
 from orchestration.audit.attacking import NO_GUESSES, AttackResults, GuessedTokens
 from orchestration.audit.imitation import ImitatedScheme
-from orchestration.audit.result import METRICS, Quality
+from orchestration.audit.result import METRICS, OTHER_TOKENS, SECRET_METRICS, Quality
 from orchestration.audit.scoring.blind import BlindBaseline
 from orchestration.audit.scoring.ground_truth import AlignedMessage, GroundTruth, Secret, Segment, View
 from provider_node.evidence.streams import NO_GUESS
@@ -15,8 +15,6 @@ from splitveil.model.chat import ChatFormat
 
 # A shorter value turns up in any text by chance, so it counts only in its own place.
 FOUND_ANYWHERE_FROM = 4
-SECRET_METRICS = ("secrets", "hidden_values")
-OTHER_TOKENS = "other_tokens"
 
 Hits = dict[str, list[float]]
 """This says, for each metric, how far each of its items was guessed, from 0 to 1."""
@@ -42,6 +40,15 @@ class ScoredConversation:
     attacks: dict[str, Hits]
     blind: Hits
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    also_under: dict[Secret, list[str]] = field(default_factory=dict)  # the other rows that gave each away
+
+    def recovered(self) -> dict[Secret, list[str]]:
+        """Returns the attacks that recovered each secret."""
+        return {
+            secret: [name for name, hits in self.attacks.items() if hits[metric][index]]
+            for metric in SECRET_METRICS
+            for index, secret in enumerate(self.truth.secrets_under(metric))
+        }
 
 
 def score(
@@ -59,6 +66,22 @@ def score(
     chances = [blind.secret(secret, truth) for secret in truth.secrets]
     blind_hits = _by_metric(truth, list(map(blind.token_hits, truth.messages)), chances, others)
     return ScoredConversation(truth, chat, attacks, blind_hits)
+
+
+def reads_all(truths: Sequence[GroundTruth], attacked: AttackResults, as_sent: bool) -> bool:
+    """Says whether one attack read every prompt, and one every reply, as the user had them or else `as_sent`."""
+
+    def is_read(aligned: AlignedMessage, guess: GuessedTokens) -> bool:
+        if as_sent:
+            return all(guess.at([each.position]) == [each.token] for each in aligned.message.tokens)
+        return all(token_hits(aligned, guess))
+
+    messages = [aligned for truth in truths for aligned in truth.messages]
+    groups = ([each for each in messages if each.is_reply is replies] for replies in (False, True))
+    return all(
+        any(all(is_read(each, attacked.guess(name, each.view)) for each in group) for name in attacked.guesses)
+        for group in groups
+    )
 
 
 def segment_hits(segment: Segment, guess: GuessedTokens) -> list[bool]:
@@ -92,10 +115,7 @@ def _recovered(secret: Secret, everything: str, guesses: Mapping[View, GuessedTo
     if len(parts) >= FOUND_ANYWHERE_FROM and re.search(rf"(?<![^\W_]){loose}(?![^\W_])", everything, re.IGNORECASE):
         return True
     for aligned, span in secret.places:
-        segments = [
-            segment for segment in aligned.segments if segment.span.start < span.end and span.start < segment.span.end
-        ]
-        guess = guesses.get(aligned.view, NO_GUESSES)
+        segments, guess = aligned.segments_in(span), guesses.get(aligned.view, NO_GUESSES)
         if segments and all(all(segment_hits(segment, guess)) for segment in segments):
             return True
         if re.search(rf"(?<![^\W_]){loose}(?![^\W_])", text_read(segments, guess, chat), re.IGNORECASE):

@@ -2,46 +2,38 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from orchestration.audit.attacking import AttackResults
+from orchestration.audit.findings import Kind
+from orchestration.audit.intervals import Interval
 from orchestration.audit.result import (
     METRICS,
+    OTHER_TOKENS,
     AttackTable,
-    Check,
-    Interval,
     PositionBin,
     Quality,
     Recovery,
     RunResult,
     SchemeResult,
-    Verdict,
 )
+from orchestration.audit.rows import Row, about
 from orchestration.audit.scoring.diagnostics import rank_metrics, summarise_links
-from orchestration.audit.scoring.hits import OTHER_TOKENS, ScoredConversation, segment_hits
+from orchestration.audit.scoring.hits import ScoredConversation, segment_hits
 from orchestration.audit.scoring.mentions import readable_text
 from orchestration.audit.scoring.outcomes import outcomes
 from orchestration.audit.scoring.speed import summarise_speed
 from orchestration.audit.scoring.statistics import attack_intervals, hit_matrix, summarise
-from orchestration.audit.verdict import in_words
 
 POSITIONS_A_BIN = 16
 
-Judge = Callable[[SchemeResult], Verdict]
-"""A judge gives the verdict. What that rests on depends on the kind of scheme, so each kind brings its own."""
 
-
-def scheme_result(
-    scored: Sequence[ScoredConversation],
-    attacked: AttackResults,
-    proof: str,
-    judge: Judge,
-    void: bool,
-    checks: Callable[[SchemeResult], list[Check]] | None = None,
-) -> SchemeResult:
+def scheme_result(row: Row) -> SchemeResult:
+    """It has no verdict yet."""
+    scored, attacked = row.scored, row.attacked
     recoveries, diagnostics = _recoveries(scored), [each.diagnostics for each in scored]
     imitated = [each.imitated for each in diagnostics if each.imitated]
     not_run, shortfall = _not_run(scored, attacked), max((each.shortfall for each in imitated), default="")
@@ -49,8 +41,12 @@ def scheme_result(
         not_run["imitation"] = shortfall
     readable, by_position = _prompts_read(scored, attacked, recoveries["prompt_tokens"].attack or "")
     ranks = [rank for each in diagnostics for rank in each.ranks]
-    result = SchemeResult(
+    return SchemeResult(
         **cast(dict[str, Any], recoveries),
+        scheme=row.scheme,
+        about=about(row.found),
+        settings=row.settings,
+        upstream=row.upstream,
         conversations=len(scored),
         other_tokens=summarise(scored, OTHER_TOKENS),
         quality=_worst([each.quality for each in diagnostics]),
@@ -58,26 +54,22 @@ def scheme_result(
         **_intervals(scored),
         attacks=_by_attack(scored),
         not_run=not_run,
+        all_read=row.all_read,
         imitation_shortfall=shortfall,
         # What trained a key is the best evidence against it. If any of that is left, the attacks on it have run.
         training_pruned="training-log" in not_run and any(each.training_pruned for each in diagnostics),
         linking=summarise_links([link for each in diagnostics for link in each.links]),
-        proved=proof,
+        proved=row.proof,
         ranks=rank_metrics(ranks),
         ranked_tokens=len(ranks),
-        each_secret=[outcome for each in scored for _, outcome in outcomes(each, "secrets")],
+        each_secret=[
+            own[secret] for each, own in zip(scored, outcomes(row), strict=True) for secret in each.truth.secrets
+        ],
         readable=readable,
         by_position=by_position,
         breakdown=_breakdown(scored),
         verdict="void",
-        in_words=[],
     )
-    if checks:
-        result.checks = checks(result)
-    if not void:
-        result.verdict = judge(result)
-    result.in_words = in_words(result)
-    return result
 
 
 def _recoveries(scored: Sequence[ScoredConversation]) -> dict[str, Recovery]:
@@ -91,7 +83,7 @@ def _worst(qualities: Sequence[Quality]) -> Quality:
 
 def _intervals(scored: Sequence[ScoredConversation]) -> dict[str, Any]:
     by_attack, together = defaultdict[str, dict[str, Interval]](dict), {}
-    for metric in METRICS:
+    for metric in (*METRICS, OTHER_TOKENS):
         own, union = attack_intervals(scored, metric)
         for attack, interval in own.items():
             by_attack[attack][metric] = interval
@@ -114,7 +106,7 @@ def _not_run(scored: Sequence[ScoredConversation], attacked: AttackResults) -> d
         # An attack that is only for sealed calls was never tried on the others.
         if unrun := [each for each in scored if name not in each.attacks and each.truth.messages[0].view in skipped]:
             reason = skipped[unrun[0].truth.messages[0].view]
-            reasons[name] = reason if len(unrun) == len(scored) else f"on {len(unrun)} conversations, {reason}"
+            reasons[name] = reason if len(unrun) == len(scored) else Kind.ON_SOME(count=len(unrun), reason=reason)
     return reasons
 
 

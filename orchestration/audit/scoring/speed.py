@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import stats
 
+from orchestration.audit.intervals import CONFIDENCE
 from orchestration.audit.result import Speed
-from orchestration.audit.scoring.statistics import CONFIDENCE
 from splitveil.model.chat import ChatFormat
 from user_node.records.ledger import LedgerConversation
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from orchestration.audit.result import Interval, Recovery
-from orchestration.audit.scoring.hits import SECRET_METRICS, ScoredConversation
+from orchestration.audit.intervals import CONFIDENCE, Interval, exact_bounds
+from orchestration.audit.result import SECRET_METRICS, Recovery
+from orchestration.audit.scoring.hits import ScoredConversation
 
-CONFIDENCE = 0.95
 RESAMPLES = 2000
 GUESSABLE = 0.05  # Recovering a secret that a blind guess gets this often shows no leak.
 
@@ -64,12 +64,6 @@ def hit_matrix(conversations: Sequence[ScoredConversation], metric: str) -> tupl
         for name in names
     ]
     return names, np.array(rows, dtype=float)
-
-
-@lru_cache(4096)  # An audit of thousands of short runs asks for the same few.
-def exact_bounds(hits: int, count: int, confidence: float = CONFIDENCE) -> Interval:
-    interval = stats.binomtest(hits, count).proportion_ci(confidence)
-    return float(interval.low), float(interval.high)
 
 
 def _intervals(hits: Array, sizes: Sequence[int], metric: str, choices: Sequence[slice]) -> list[Interval]:

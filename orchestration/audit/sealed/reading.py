@@ -1,9 +1,9 @@
 """One pipeline unmasks a sealed call with a seed and reads it. The provider's seed must fail, and the user's work."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestration.audit.attacking import AttackResults, attack_streams
+from orchestration.audit.attacking import AttackResults, attack_cases, cases_of
 from orchestration.audit.controls import STRONGEST_ON_PLAIN
 from provider_node.evidence.case import Attack
 from provider_node.evidence.public import Public
@@ -20,19 +20,10 @@ def unmasking(attacks: Sequence[Attack]) -> list[Attack]:
 
 
 def read_unmasked(
-    record: SealedRecord,
-    seed: bytes,
-    streams: Sequence[Stream],
-    public: Public,
-    attacks: Sequence[Attack],
-    attacked: AttackResults,
-) -> None:
-    """Adds the guesses to `attacked`, under `streams`, which are the call's with the masks on."""
-    unmasked, own = list(sealed_streams(record, public.stack.dtype, seed)), AttackResults()
-    attack_streams(unmasked, record.log, public, unmasking(attacks), {}, own)
-    masked: Mapping[object, Stream] = dict(zip(unmasked, streams, strict=True))
-    for name, guesses in own.guesses.items():
-        attacked.guesses.setdefault(name, {}).update({masked[view]: guess for view, guess in guesses.items()})
-    for name, reasons in own.not_run.items():
-        attacked.not_run.setdefault(name, {}).update({masked[view]: reason for view, reason in reasons.items()})
-    attacked.crashed |= own.crashed
+    record: SealedRecord, seed: bytes, streams: Sequence[Stream], public: Public, attacks: Sequence[Attack]
+) -> AttackResults:
+    """The guesses are under `streams`, which are the call's with the masks on."""
+    unmasked, attacked = list(sealed_streams(record, public.stack.dtype, seed)), AttackResults()
+    read = attack_cases(cases_of(unmasked, record.log, public, {}), unmasking(attacks))
+    attacked.add(read, dict(zip(unmasked, streams, strict=True)))
+    return attacked

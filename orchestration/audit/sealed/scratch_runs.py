@@ -1,5 +1,6 @@
 """Two scratch conversations, with one `--seed` and prompts of one length, serve three of the checks."""
 
+import hmac
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
@@ -23,12 +24,13 @@ from provider_node.log.sealed import SealedRecord
 from provider_node.service.model import Model
 from splitveil.errors import BadInput
 from splitveil.model.chat import Message
+from splitveil.model.weights import shortened
 from splitveil.progress import tracked
 from splitveil.sealed.plan import Ending
-from splitveil.sealed.randomness import node_seeds
 from user_node.records.ledger import Ledger
 
 PROMPT_TOKENS, REPLY_TOKENS, BUCKET = 16, 2, 4
+SEALED_LAYERS = 2  # Every layer runs the same code, and the log's own replay covers all of them.
 SYSTEM = "Be brief."  # A template's own system message may be longer than the prompt.
 
 
@@ -42,6 +44,7 @@ class Setup(NamedTuple):
 
 class ScratchRuns(NamedTuple):
     read: Recovery  # of the prompts, given the dealer's seed
+    own_seed: bool  # whether the provider's seed is the one that the protocol derives
     messages: int  # So many were compared.
     same_shape: bool
     ending: Ending
@@ -52,6 +55,8 @@ def scratch_runs(
 ) -> ScratchRuns:
     """What the scratch provider received is added to `masks`."""
     seeds, attacked = list[bytes](), AttackResults()
+    depth = min(setup.split + SEALED_LAYERS + setup.tail, model.stack.depth)
+    model = Model(model.source, shortened(model.stack, depth), model.chat)
     choices = {"system": SYSTEM, "max_new_tokens": REPLY_TOKENS, "seed": 0, "pad": BUCKET if setup.padded else None}
     with scratch_pair(model, setup.split, tail=setup.tail, dealer_seeds=seeds) as client:
         client.prepare_sealed(public.progress)
@@ -65,7 +70,7 @@ def scratch_runs(
             records, by_digest = sealed_records(log, model.fingerprint), dict[bytes, Stream]()
             for record, seed in zip(records, seeds, strict=True):
                 streams = list(sealed_streams(record, model.stack.dtype))
-                read_unmasked(record, node_seeds(seed)[0], streams, public, attacks, attacked)
+                attacked.add(read_unmasked(record, _derived(seed, b"user"), streams, public, attacks))
                 by_digest |= {digest: stream for stream in streams for digest in stream.digests}
             truths = [align(each, by_digest, model.chat) for each in ledger]
             masks.read(records, model, public.progress)
@@ -74,7 +79,13 @@ def scratch_runs(
     stopped = len({any(each.is_reply for each in truth.messages) for truth in truths}) > 1 and not setup.padded
     compared = min(len(first), len(second)) if stopped else max(len(first), len(second))
     read = summarise([score(truth, attacked, blind, model.chat) for truth in truths], "prompt_tokens")
-    return ScratchRuns(read, compared, first[:compared] == second[:compared], records[0].plan.ending)
+    own_seed = [record.seed for record in records] == [_derived(seed, b"provider") for seed in seeds]
+    return ScratchRuns(read, own_seed, compared, first[:compared] == second[:compared], records[0].plan.ending)
+
+
+def _derived(dealer_seed: bytes, role: bytes) -> bytes:
+    """It shares no code with the dealer, so a build in which one node's seed follows from the other's fails here."""
+    return hmac.digest(dealer_seed, role, "sha256")
 
 
 def _prompts_of_one_length(public: Public) -> list[str]:

@@ -65,7 +65,10 @@ def reproduce(
             conditions.model = str(small_model(folder.parent, corpus, size, seed, progress, conditions.device, spread))
             conditions.split = SHAPES[size].layers // 2
     thorough = THOROUGH if size == "quick" and not experiment.models else {}
-    conditions.budget, conditions.effort = size, thorough | experiment.effort | conditions.effort
+    conditions.budget, conditions.effort = (
+        size,
+        {"every_attack": True} | thorough | experiment.effort | conditions.effort,
+    )
     common = experiment.quick if size == "quick" else {}
     claims = [claim._replace(settings=common | claim.settings | settings) for claim in experiment.claims]
 

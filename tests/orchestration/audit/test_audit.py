@@ -4,22 +4,25 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import torch
 from pages import fates_in_tables, fates_in_text, opened
 
-from orchestration.audit.attacking import AttackResults, GuessedTokens
+from orchestration.audit.attacking import ALWAYS, CHEAPEST_FIRST, AttackResults, GuessedTokens
 from orchestration.audit.controls import plain_is_read, wrong_text_is_not
+from orchestration.audit.gate import gate_failures, parse_gates
 from orchestration.audit.report.plots import PANELS, points_of
 from orchestration.audit.report.summary import summarise_audit
+from orchestration.audit.report.terminal import show_audit
 from orchestration.audit.result import METRICS
 from orchestration.audit.run import run_audit
 from orchestration.audit.scoring.blind import BlindBaseline
 from orchestration.audit.scoring.ground_truth import align
 from orchestration.audit.scoring.hits import score
 from orchestration.audit.scoring.statistics import summarise
-from orchestration.audit.verdict import gate_failures, parse_gates
+from orchestration.audit.verdict import doubt_about
 from orchestration.home import Home
 from orchestration.scratch import scratch_pair
 from provider_node.evidence.case import Attack
@@ -29,9 +32,11 @@ from provider_node.log.database import Log
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
 from splitveil.model.chat import Message
+from splitveil.plugins import discover
 from splitveil.progress import silent
 from user_node.records.ledger import Ledger
 from user_node.settings import TrainingSettings
+from user_node.split import speculation
 
 # Any deeper, a linear inverter reads only about half of so narrow a model, whatever the key.
 SPLIT = 1
@@ -41,6 +46,24 @@ TALKS = (
     ("My card is <secret>4417 9920 3158</secret>, from Lisbon 🦊.", "Is it <secret>Wrenfield</secret>'s?"),
     (f"The key <secret>kq7Zr2Xw9LmT</secret> fails in {MARKUP}", "What should I check first?"),
 )
+TURNED = """
+from user_node.encoder import Encoder
+from user_node.scheme import Scheme
+from user_node.settings import Settings
+
+class Turn(Settings):
+    by: int = 1
+
+class Turned(Encoder):
+    def __init__(self, client_model, key, rng, settings):
+        super().__init__(client_model, layer=0)
+        self.by = settings.by
+
+    def encode(self, tokens, kept):
+        return super().encode(tokens, kept).roll(self.by, -1)
+
+SCHEME = Scheme("turned", encoder=Turned, settings=Turn)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +114,33 @@ def test_a_tag_key_is_read_by_the_calls_that_trained_it(audit):
     assert attacks["training-log"]["prompt_tokens"] > max(0.5, attacks["inverter"]["prompt_tokens"])
     assert attacks["inverter-centred"]["prompt_tokens"] > attacks["inverter"]["prompt_tokens"]
     assert "training-log" in audit.schemes["plain"].not_run
+
+
+def test_a_quick_audit_leaves_a_row_once_it_is_read_and_a_full_one_goes_on(audit, copy):
+    for row in audit.schemes["plain"], audit.schemes["standin"]:
+        assert row.all_read and "--budget full" in row.not_run["imitation"] and not doubt_about(row)
+    thorough = run_audit(copy, replace(BUDGETS["quick"], every_attack=True), silent).result
+    for name, row in thorough.schemes.items():
+        assert {"imitation", "echo"} <= set(row.attacks) and row.verdict == audit.schemes[name].verdict
+    assert thorough.schemes["standin"].secrets.by_any_attack == audit.schemes["standin"].secrets.by_any_attack
+
+
+def test_every_built_in_attack_has_its_place_in_the_order_of_cost():
+    assert sorted(ALWAYS + CHEAPEST_FIRST) == sorted(discover(Attack, "provider_node.attacks"))
+
+
+@pytest.mark.parametrize("split", [1, 4])
+def test_a_secret_that_went_out_only_in_a_rejected_guess_is_recovered(tiny, monkeypatch, split):
+    """This build guesses from the real text, and not from the text as it was sent."""
+    monkeypatch.setattr(speculation, "guess", lambda *_: tiny.chat.encode(" kq7Zr2Xw "))
+    with scratch_pair(tiny, split) as client:
+        client.conversation(policy="marked", max_new_tokens=20).say("The key is <secret>kq7Zr2Xw</secret>.")
+        home = Home(client.folder.parent)
+        (outcome,) = run_audit(home, "quick", silent).result.schemes["standin"].each_secret
+        home.ledger.unlink()
+        (reading,) = run_audit(home, "quick", silent).result.reconstructions
+    assert outcome.recovered and "matching" in outcome.by
+    assert "kq7Zr2Xw" not in reading.text and " kq7Zr2Xw " in reading.taken_back
 
 
 def test_our_objective_is_never_shown_as_the_papers(audit):
@@ -183,12 +233,30 @@ def test_the_other_text_leaves_the_secrets_out_and_speed_comes_from_the_ledger(a
     assert standin.speed.replies == 4 and standin.speed.interval[0] < standin.speed.rate < standin.speed.interval[1]
 
 
-def test_a_log_alone_gives_reconstructions_without_scores(copy):
+def test_a_log_alone_gives_one_reading_for_each_conversation_with_its_confidence(copy, browser, capsys):
     shutil.rmtree(copy.user.folder)
     result = run_audit(copy, "quick", silent).result
-    assert result.schemes == {}
-    assert "My card is 4417 9920 3158, from Lisbon 🦊." in result.reconstructions[0].text
-    assert gate_failures(result, [("secrets", 1)])
+    assert result.schemes == {} and gate_failures(result, [("secrets", 1)])
+    assert [each.exact for each in result.reconstructions] == [True, True, False, False] * 2
+    plain, _, tag, *_ = result.reconstructions
+    assert "user\nMy card is 4417 9920 3158, from Lisbon 🦊.\n\nassistant" in plain.text and "Wrenfield" in plain.text
+    assert plain.hits == plain.count > 50 and 0 < tag.hits <= tag.count < 20 and "imitation" not in tag.attack
+    show_audit(result)
+    with opened(browser, copy.path / "report.html") as page:
+        for shown in capsys.readouterr().out, page.locator("main").inner_text():
+            assert "covers 8 conversations in the log. The attacks read 4 exactly" in shown
+            assert "nothing to score" not in shown and "Certain: " in shown and "Estimated: " in shown
+
+
+def test_a_provider_can_name_the_scheme_to_imitate(tiny, tmp_path, splitveil):
+    (plugin := tmp_path / "turned.py").write_text(TURNED)
+    with scratch_pair(tiny, 0, [str(plugin)]) as client:
+        client.conversation(scheme="turned", settings={"by": 5}, max_new_tokens=12, record=False).say(TALKS[1][1])
+        flags = "audit", "--home", client.folder.parent, "--plugin", plugin
+        unnamed, named = splitveil(*flags).stdout, splitveil(*flags, "--imitate", "turned", "--set", "by=5").stdout
+        assert "no scheme 'turnd'" in splitveil(*flags, "--imitate", "turnd", status=2).stderr
+    assert "should I check" in named and "half or more of 1 besides" in named
+    assert "should I check" not in unnamed and "half or more of 0 besides" in unnamed
 
 
 def test_a_log_with_turns_missing_or_an_attack_that_crashes_makes_the_audit_void(copy, tmp_path):

@@ -8,14 +8,14 @@ from scripted_upstream import scripted_upstream
 
 import splitveil_client
 from orchestration.audit.audit import Audit, merge
-from orchestration.audit.report.fitness import Use
+from orchestration.audit.gate import gate_failures
 from orchestration.audit.report.page import render
 from orchestration.audit.report.plots import leakage_against_quality
 from orchestration.audit.report.summary import summarise_audit
 from orchestration.audit.report.terminal import show_audit
 from orchestration.audit.rows import about
 from orchestration.audit.run import run_audit
-from orchestration.audit.verdict import gate_failures
+from orchestration.audit.verdict import Use
 from orchestration.home import Home
 from orchestration.scratch import scratch_pair
 from splitveil.progress import silent
@@ -37,7 +37,7 @@ def test_two_settings_have_a_row_each_with_its_own_leakage_and_quality(tiny):
     assert abs(faint.quality.loss_gap) < abs(loud.quality.loss_gap) / 5
     assert [each.label for each in comparisons] == [*["noise (scale=0.01)"] * 2, "noise (scale=50.0)"]
     failed = gate_failures(result, [("secrets", 0.99)], ["noise"])
-    assert [each.partition(":")[0] for each in failed] == ["noise (scale=0.01)"]
+    assert [each.partition(":")[0] for each in failed] == [*result.schemes] and "under noise (scale=0.01)" in failed[1]
     assert not gate_failures(result, [("secrets", 0.99)], ["noise (scale=50.0)"])
 
 
@@ -49,11 +49,47 @@ def upstream_audit(home, *talks):
     return run_audit(Home(home), "quick", silent)
 
 
-def test_a_value_that_one_policy_sent_as_written_has_leaked_under_the_other_too(tmp_path):
+def test_a_value_that_another_policy_sent_as_written_is_told_apart_and_fails_a_gate_on_both(tmp_path):
     (policy := tmp_path / "policy.yaml").write_text("base: marked\ndeny: [Wrenfield]")
     result, _ = upstream_audit(tmp_path, (str(policy), "Ask Wrenfield"), ("marked", "Wrenfield said so"))
     assert [*result.schemes] == ["standin (policy=custom 1)", "standin (policy=marked)"]
-    assert result.schemes["standin (policy=custom 1)"].hidden_values.hits == 1
+    own = result.schemes["standin (policy=custom 1)"]
+    assert own.hidden_values.hits == 0 and own.each_secret[0].also_under == ["standin (policy=marked)"]
+    failing = [
+        bool(gate_failures(result, [("hidden_values", 0.99)], only))
+        for only in ([], ["standin"], [*result.schemes][:1])
+    ]
+    assert failing == [True, True, False]
+
+
+def test_copies_of_a_prompt_in_other_rows_change_no_figure_of_this_one(tiny):
+    """One stand-in in a few has as many tokens as its value, and the mean of such prompts is mostly the real one."""
+    prompt = "My patient <secret>Tobias</secret> has pain, and <secret>4417</secret> is the room."
+    with scratch_pair(tiny, 0) as client:
+        for scheme, count in ("noise", 12), ("standin+noise", 12), ("plain", 1):
+            for _ in range(count):
+                settings = {"scale": 3} if "noise" in scheme else {}
+                client.conversation(scheme=scheme, settings=settings, policy="marked", max_new_tokens=1).say(prompt)
+        result, _ = run_audit(Home(client.folder.parent), "quick", silent)
+    own = result.schemes["standin+noise"]
+    assert result.schemes["noise"].attacks["averaging"]["secrets"] == 1
+    assert not any(each.recovered for each in own.each_secret if each.value == "Tobias")
+    assert all(each.also_under == ["noise", "plain"] for each in own.each_secret if not each.recovered)
+    assert any(each.startswith("standin+noise: secrets") for each in gate_failures(result, [("secrets", 0.9)]))
+    assert not any("secrets may be" in each for each in gate_failures(result, [("secrets", 0.9)], ["standin+noise"]))
+
+
+def test_text_that_only_pooling_reads_is_shown_apart_and_fails_a_gate_on_the_whole_log(tiny):
+    with scratch_pair(tiny, 0) as client:
+        for scheme, count in ("noise", 24), ("standin+noise", 1):
+            for _ in range(count):
+                choices = {"settings": {"scale": 5}, "policy": "marked", "max_new_tokens": 1}
+                client.conversation(scheme=scheme, **choices).say("The committee will meet again next week. " * 3)
+        result, _ = run_audit(Home(client.folder.parent), "quick", silent)
+    own = result.schemes["standin+noise"]
+    assert own.pooled_with == ["noise"] and own.pooled["prompt_tokens"].recovered > own.prompt_tokens.recovered + 0.2
+    assert any("Pooled with what went under noise" in each for each in own.in_words)
+    assert any("(with what went under noise)" in each for each in gate_failures(result, [("prompt_tokens", 0.5)]))
 
 
 def test_a_list_that_is_cut_says_so_and_the_page_has_all_of_it(tmp_path, capsys):

@@ -9,12 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from sealed_faults import reuse_masks, skip_mask
+import sealed_faults as faults
 from tiny import FAMILIES, save_model
 from trio import SPLIT, replies, trio
 
 from orchestration import scratch_dealer
 from orchestration.audit.attacking import AttackResults
+from orchestration.audit.gate import gate_failures
 from orchestration.audit.report.terminal import show_audit
 from orchestration.audit.result import AuditResult
 from orchestration.audit.run import read_ledger, run_audit
@@ -24,7 +25,7 @@ from orchestration.audit.scoring.hits import score
 from orchestration.audit.sealed import scratch_runs
 from orchestration.audit.sealed.checks import attacks_check
 from orchestration.audit.sealed.reading import read_unmasked
-from orchestration.audit.verdict import gate_failures, judge_checks
+from orchestration.audit.verdict import judge
 from orchestration.home import Home
 from orchestration.scratch import scratch_pair
 from provider_node.attacks.matching import MATCHING
@@ -35,7 +36,6 @@ from provider_node.service.model import Model
 from splitveil.corpus import Corpus
 from splitveil.errors import Fault
 from splitveil.progress import silent
-from splitveil.sealed import roles
 from splitveil.sealed.randomness import node_seeds
 from splitveil.sealed.view import Repeats
 from user_node.sealed.protocol import SealedInference
@@ -125,9 +125,10 @@ def test_a_sound_build_is_proved_with_its_assumptions(result, honest, capsys):
     assert "even if the dealer and the provider collude" in result.schemes["standin+sealed"].in_words[-1]
     assert result.sealed.calls == 5 and len(result.reconstructions) == 1
     show_audit(result)
-    for shown in (capsys.readouterr().out, (honest.path / "report.html").read_text()):
-        for words in ("do not collude", "follow the protocol", "AES", "how long", "no cryptographer", "cannot see"):
-            assert words in shown
+    page = (honest.path / "report.html").read_text()
+    assert all(words in page for words in ("do not collude", "follow the protocol", "AES", "cannot see"))
+    for shown in capsys.readouterr().out, page:
+        assert "No leak was found" in shown and "no outside review" in shown and "Lengths and times" in shown
         assert "simulation of three parties" in shown and "--budget full" in shown and "are readable" not in shown
     stored = json.loads((honest.path / "audit.json").read_text())
     assert AuditResult.model_validate(stored).to_dict() == stored
@@ -140,7 +141,7 @@ def test_the_dealers_seeds_read_every_token_of_padded_and_resumed_conversations(
     with closing(Log(home.log)) as log:
         for record in sealed_records(log, tiny.fingerprint):
             streams = list(sealed_streams(record, tiny.stack.dtype))
-            read_unmasked(record, users_seeds[record.seed], streams, public, [MATCHING], attacked)
+            attacked.add(read_unmasked(record, users_seeds[record.seed], streams, public, [MATCHING]))
             by_digest |= {digest: stream for stream in streams for digest in stream.digests}
     truths = [align(each, by_digest, tiny.chat) for each in read_ledger(home)]
     hits = [score(each, attacked, BlindBaseline(public), tiny.chat).attacks["matching-unmasked"] for each in truths]
@@ -148,17 +149,6 @@ def test_the_dealers_seeds_read_every_token_of_padded_and_resumed_conversations(
     assert [each["messages"] for each in hits] == [[True, True], [False, True], [True]]
     # A reply's last token is sent only if the conversation goes on, or as padding.
     assert [each["reply_tokens"].count(False) <= 1 < len(each["reply_tokens"]) for each in hits] == [True] * 3
-
-
-def own_seed_for_the_user(monkeypatch):
-    from dealer_node import servicer
-
-    for module in (servicer, roles):
-        monkeypatch.setattr(module, "node_seeds", lambda seed: (node_seeds(seed)[1],) * 2)
-
-
-def one_seed_for_all(monkeypatch):
-    monkeypatch.setattr(scratch_dealer, "draw_seed", lambda: bytes(32))
 
 
 def steps_that_depend_on_the_text(monkeypatch):
@@ -175,27 +165,50 @@ def steps_that_depend_on_the_text(monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "failed"),
     [
-        (reuse_masks, {"masks", "control"}),
-        (skip_mask, {"attacks", "masks", "control"}),
-        (own_seed_for_the_user, {"attacks", "control"}),
-        (one_seed_for_all, {"masks"}),
+        (faults.reuse_masks, {"masks", "control"}),
+        (faults.skip_mask, {"attacks", "masks", "control"}),
+        (faults.skip_later_masks, {"masks"}),
+        (faults.skip_masks_of_bits, {"masks"}),
+        (faults.skip_pads_of_matrices, {"masks"}),
+        (faults.keep_used_pads, {"masks"}),
+        (faults.own_seed_for_the_user, {"attacks", "control"}),
+        (faults.users_seed_from_the_providers, {"control"}),
+        (faults.dealers_seed_for_the_provider, {"control"}),
+        (faults.one_seed_for_all, {"masks"}),
         (steps_that_depend_on_the_text, {"sizes"}),
     ],
 )
-def test_a_faulty_build_leaks(tiny, tmp_path, audited, monkeypatch, capsys, fault, failed):
+def test_a_faulty_build_is_caught(tiny, tmp_path, audited, monkeypatch, capsys, fault, failed):
     fault(monkeypatch)
-    result = audited(play(tmp_path, tiny))
+    result = audited(play(tmp_path, tiny, max_new_tokens=3))
     sealed = result.schemes["sealed"]
-    assert sealed.verdict == "leaks" and unpassed(sealed) == dict.fromkeys(failed, "failed")
-    assert set(gate_failures(result, ANY_GATE)) == {f"sealed: the {check} check failed" for check in failed}
+    assert unpassed(sealed) == dict.fromkeys(failed, "failed")
+    assert sealed.verdict == ("inconclusive" if failed == {"control"} else "leaks")
+    assert {f"sealed: the {check} check failed" for check in failed} <= set(gate_failures(result, ANY_GATE))
     show_audit(result)
     for shown in (capsys.readouterr().out, (tmp_path / "report.html").read_text()):
-        assert all(f"the {check} check failed" in shown for check in failed) and "Proved" not in shown
+        assert all(f"the {check} check failed" in shown for check in failed) and "No leak was found" not in shown
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        faults.skip_one_later_mask,
+        faults.seeds_that_can_be_predicted,
+        faults.skip_the_providers_masks,
+        faults.skip_the_providers_masks_of_bits,
+        faults.skip_pads_of_corrections,
+        faults.one_seed_for_all_weights,
+    ],
+)
+def test_these_are_the_faults_that_docs_sealed_lists_as_beyond_the_checks(tiny, tmp_path, audited, monkeypatch, fault):
+    fault(monkeypatch)
+    assert not {"control", "masks", "sizes"} & set(unpassed(audited(play(tmp_path, tiny)).schemes["sealed"]))
 
 
 def test_a_mask_that_was_reused_only_in_the_log_is_found_with_no_replay(tiny, tmp_path, audited, monkeypatch):
     with monkeypatch.context() as faulty, trio(tmp_path, tiny) as three:
-        one_seed_for_all(faulty)
+        faults.one_seed_for_all(faulty)
         for turn in TURNS:
             replies(three.client, turn, max_new_tokens=1, record=False)
     monkeypatch.setitem(BUDGETS, "quick", replace(BUDGETS["quick"], replayed_positions=0))
@@ -215,7 +228,7 @@ def test_plain_in_the_same_log_is_still_read(tiny, copy, audited):
 
 
 def test_a_control_that_reads_nothing_proves_nothing(copy, audited, monkeypatch):
-    monkeypatch.setattr(scratch_runs, "node_seeds", lambda seed: (seed, seed))
+    monkeypatch.setattr(scratch_runs, "_derived", lambda seed, role: seed)
     sealed = audited(copy).schemes["sealed"]
     assert sealed.verdict == "inconclusive" and unpassed(sealed) == {"control": "failed"}
 
@@ -278,7 +291,7 @@ def test_a_lead_that_may_be_luck_is_neither_a_leak_nor_excused(result, metric, p
     sealed = result.schemes["sealed"]
     led = sealed.model_copy(update={metric: sealed[metric].model_copy(update={"p": p, "beats_blind": True})})
     led.checks = [attacks_check(led), *sealed.checks[1:]]
-    assert judge_checks(led) == verdict
+    assert judge(led) == verdict
 
 
 def test_a_repeat_is_found_among_more_runs_than_stay_in_memory():
@@ -299,4 +312,4 @@ def test_a_plugins_protocol_is_inconclusive(tiny, tmp_path, audited):
         home = shutil.copytree(client.folder.parent, tmp_path / "home")
     own = audited(home, plugins=[str(plugin)]).schemes["own"]
     assert own.verdict == "inconclusive" and "imitation" not in own.attacks and not own.proved
-    assert "a protocol of its own" in own.in_words[-1]
+    assert "a protocol of its own" in " ".join(own.in_words)

@@ -2,9 +2,10 @@
 
 import pytest
 
+from orchestration.audit.intervals import Share
 from orchestration.audit.result import Quality
 from orchestration.audit.scoring.speed import summarise_speed
-from orchestration.audit.wording import Share, quality_in_words, speed_finding
+from orchestration.audit.wording import quality_figure, speed_figure
 
 FEWER = {"share_of_plain": 0.87, "share_low": 0.82, "share_high": 0.92}
 
@@ -24,7 +25,7 @@ FEWER = {"share_of_plain": 0.87, "share_low": 0.82, "share_high": 0.92}
     ],
 )
 def test_quality_in_words(gap, error, more, words):
-    assert quality_in_words(Quality(loss_gap=gap, loss_gap_error=error, **more)) == words
+    assert str(quality_figure(Quality(loss_gap=gap, loss_gap_error=error, **more))) == words
 
 
 def test_rounding_hides_no_leak_and_narrows_no_interval():
@@ -36,9 +37,9 @@ def test_speed_differs_only_beyond_its_interval_and_one_reply_gives_no_rate():
         return summarise_speed([(20, each) for each in seconds])
 
     plain = timed(1, 1.2, 0.8, 1)
-    assert speed_finding(timed(1.3, 0.9, 1.1, 1.1), plain).headline == "no measurable difference"
-    assert speed_finding(timed(3, 3.2, 2.8, 3), plain).headline == "3.0× slower (2.3–3.9)"
-    assert speed_finding(timed(40), plain)[:2] == (
+    assert speed_figure(timed(1.3, 0.9, 1.1, 1.1), plain).headline == "no measurable difference"
+    assert speed_figure(timed(3, 3.2, 2.8, 3), plain).headline == "3.0× slower (2.3–3.9)"
+    assert speed_figure(timed(40), plain)[:2] == (
         "20 tokens in 40 seconds",
         ("in its one reply", "plain would take 0.77–1.3 seconds"),
     )

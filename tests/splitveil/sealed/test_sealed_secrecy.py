@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sealed_faults import reuse_masks, skip_mask
 from sealed_kit import each_role, plain, tiny_llama
+from sealed_views import input_states, raw_states, repeats, replay, uniformity, view_of
 
 from splitveil.errors import Fault
 from splitveil.sealed import local, messages
@@ -13,7 +14,6 @@ from splitveil.sealed.linear import AHEAD, Drawn, Part
 from splitveil.sealed.local import End, Simulation, together
 from splitveil.sealed.party import Role
 from splitveil.sealed.plan import Ending, Step
-from splitveil.sealed.view import input_states, raw_states, repeats, replay, uniformity
 from splitveil.sealed.weights import Weights
 
 UNLIKELY = 1e-6  # Masks come from the operating system, so this is how often a sound build fails a test.
@@ -29,9 +29,9 @@ def talk(ending=Ending.NORMED, seed=0):
     return sealed, np.concatenate([states, states[-1:]]), sent
 
 
-def received(sealed):
-    passes = replay(sealed.plan, tiny_llama(sealed.plan.ending)[1].matrices, sealed.view)
-    return [words for openings, _ in passes for words in openings]
+def received(sealed, part="received"):
+    passes = replay(sealed.plan, tiny_llama(sealed.plan.ending)[1].matrices, view_of(sealed))
+    return [words for seen in passes for words in getattr(seen, part)]
 
 
 def octets(message):
@@ -47,23 +47,26 @@ def test_two_prompts_of_one_length_give_the_same_sizes(ending):
 
 def test_the_dealers_seed_rebuilds_the_states_and_nothing_else_does():
     sealed, states, _ = talk()
-    assert np.abs(np.concatenate(input_states(sealed.plan, sealed.view, sealed.dealer_seed)) - states).max() < 2**-16
-    for blind in (input_states(sealed.plan, sealed.view), raw_states(sealed.plan, sealed.view)):
+    assert (
+        np.abs(np.concatenate(input_states(sealed.plan, view_of(sealed), sealed.dealer_seed)) - states).max() < 2**-16
+    )
+    for blind in (input_states(sealed.plan, view_of(sealed)), raw_states(sealed.plan, view_of(sealed))):
         assert abs(np.corrcoef(np.concatenate(blind).ravel(), states.ravel())[0, 1]) < 0.25
 
 
 @pytest.mark.parametrize("ending", Ending)
 def test_the_providers_replies_follow_from_its_view(ending):
     sealed, _, sent = talk(ending)
-    passes = list(replay(sealed.plan, tiny_llama(ending)[1].matrices, sealed.view))
-    assert [replies for _, replies in passes] == [replies for _, replies, _ in sent]
-    for (openings, _), (requests, _, _) in zip(passes, sent, strict=True):
-        assert b"".join(words.tobytes() for words in openings) == b"".join(requests)
+    passes = list(replay(sealed.plan, tiny_llama(ending)[1].matrices, view_of(sealed)))
+    assert [seen.replies for seen in passes] == [replies for _, replies, _ in sent]
+    for seen, (requests, _, _) in zip(passes, sent, strict=True):
+        assert b"".join(words.tobytes() for words in seen.received) == b"".join(requests)
 
 
 @pytest.mark.parametrize("ending", [Ending.NORMED, Ending.TOKEN])
-def test_what_the_provider_gets_is_uniform_and_never_repeats(ending):
-    openings = received(talk(ending)[0]) + received(talk(ending)[0])
+@pytest.mark.parametrize("part", ["received", "sums"])
+def test_what_the_provider_gets_or_can_add_up_is_uniform_and_never_repeats(ending, part):
+    openings = received(talk(ending)[0], part) + received(talk(ending)[0], part)
     assert uniformity(openings) > UNLIKELY
     assert repeats(openings) == 0
 
@@ -133,7 +136,7 @@ def test_a_build_that_skips_a_mask_is_caught(monkeypatch):
     skip_mask(monkeypatch)
     sealed, states, _ = talk()
     assert uniformity(received(sealed)) < UNLIKELY
-    assert np.abs(np.concatenate(raw_states(sealed.plan, sealed.view)) - states).max() < 2**-16
+    assert np.abs(np.concatenate(raw_states(sealed.plan, view_of(sealed))) - states).max() < 2**-16
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 from nodes import provider
-from tiny import CONTEXT, DEPTH, FAMILIES, REWRITING_TEMPLATE, save_model
+from sealed_views import repeats
+from tiny import CONTEXT, DEPTH, FAMILIES, REWRITING_TEMPLATE, TEMPLATE, save_model
 from trio import SPLIT, records, replies, steps, trio
 
 from dealer_node.config import Role
@@ -14,10 +15,10 @@ from orchestration.scratch_dealer import ScratchDealer
 from provider_node.log.methods import CallKind
 from provider_node.service.config import ProviderConfig
 from provider_node.service.model import Model
+from provider_node.service.quotas import Quotas
 from splitveil.errors import BadInput, Fault
 from splitveil.model.chat import Message
 from splitveil.sealed.plan import Ending, Step
-from splitveil.sealed.view import repeats
 from splitveil.sealed.wire import DealerAccess
 from user_node.backend import ReplyOptions, SentMessage
 from user_node.client import Client
@@ -68,10 +69,48 @@ def test_the_replies_are_plains_and_the_user_gets_only_what_the_terms_allow(requ
 
 
 @pytest.mark.parametrize("family", ["qwen2", "qwen3"])
-def test_other_families_run_with_a_template_that_rewrites_earlier_turns(tmp_path, family):
+def test_other_families_run_with_a_pinned_template_that_rewrites_earlier_turns(tmp_path, family, splitveil):
     with trio(tmp_path, load(tmp_path / "model", family, template=REWRITING_TEMPLATE)) as three:
-        plain = replies(three.client, *TURNS, scheme="plain")
-        assert replies(three.client, *TURNS) == plain == replies(three.client, *TURNS, pad=4)
+        plain, digest = (
+            replies(three.client, *TURNS, scheme="plain"),
+            splitveil("pin", tmp_path / "model").stdout.strip(),
+        )
+        with pytest.raises(BadInput, match=f"--pin {digest}"):
+            replies(three.client, *TURNS)
+        pinned = three.other("pinned", pin=digest)
+        assert replies(pinned, *TURNS) == plain == replies(pinned, *TURNS, pad=4)
+        with pytest.raises(BadInput, match=f"have the hash {digest}, not 00"):
+            three.other("wary", pin="00")
+
+
+def test_a_template_that_pads_by_a_digit_is_refused_before_any_pass(tmp_path):
+    template = TEMPLATE.replace("{{ m.content }}", "{{ m.content }}{{ ' and' * 8 * (m.content[-4:-3] | int) }}")
+    with trio(tmp_path, load(tmp_path / "model", template=template)) as three:
+        with pytest.raises(BadInput, match="depends on what a message says"):
+            replies(three.client, "My PIN is 3160", pad=4)
+        assert not records(three.log) and replies(three.client, "My PIN is 3160", scheme="plain")
+
+
+def test_a_client_needs_a_grant_unless_it_is_the_homes_own(three, splitveil):
+    home, stranger = ("--home", three.client.folder.parent), three.other("laptop", granted=False)
+    assert replies(stranger, TURNS[0], scheme="plain") == replies(three.client, TURNS[0])
+    with pytest.raises(Fault, match="splitveil grant laptop"):
+        replies(stranger, TURNS[0])
+    assert "with all of your weights" in splitveil("grant", "laptop", *home).stderr
+    assert splitveil("clients", *home).stdout.count("granted sealed") == 1
+    with stranger.conversation(scheme="sealed", max_new_tokens=8) as conversation:
+        next(pieces := conversation.stream(TURNS[0]))
+        splitveil("grant", "laptop", "--revoke", *home)
+        with pytest.raises(Fault, match="has not granted"):
+            list(pieces)
+    # Another key under the name of the home's own client is not that client.
+    three.provider.enrol("user", "namesake")
+    with Client(
+        home[1] / "namesake", three.provider.address, "cpu", find_dealer=stranger.remote.find_dealer
+    ) as namesake:
+        with pytest.raises(Fault, match="has not granted"):
+            replies(namesake, TURNS[0])
+        assert "2 keys in use" in splitveil("grant", "user", *home, status=2).stderr
 
 
 def test_a_reply_streams(three):
@@ -226,6 +265,18 @@ def test_the_next_turn_rewinds_to_a_place_that_the_provider_knew(three):
         assert each[:17] == shapes[0][:17]
         assert each[17].start == 32 and each[17].positions % 8 == 0
         assert len(each) == 18 + 16
+
+
+def test_a_limit_inside_a_bucket_tells_nothing_of_where_a_prompt_ends(three, monkeypatch):
+    monkeypatch.setattr(Quotas, "most_of", lambda *_: 46)
+    shapes = []
+    for tokens in 33, 37, 40:
+        replies(three.client, prompt_of(three.client, tokens), pad=8, max_new_tokens=30)
+        shapes.append(shape(three.log))
+    assert shapes[0] == shapes[1] == shapes[2]
+    for tokens in 41, 48:
+        with pytest.raises(BadInput, match="past the 40 tokens"):
+            replies(three.client, prompt_of(three.client, tokens), pad=8)
 
 
 def test_padding_stops_at_the_end_of_the_context(three):

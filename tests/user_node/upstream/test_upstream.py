@@ -15,9 +15,9 @@ from paths import SAMPLES
 from scripted_upstream import events
 
 import splitveil_client
+from orchestration.audit.gate import gate_failures
 from orchestration.audit.result import AuditResult
 from orchestration.audit.run import run_audit
-from orchestration.audit.verdict import gate_failures
 from orchestration.home import Home
 from splitveil.progress import silent
 from splitveil_client import BadInput, Fault

@@ -2,12 +2,14 @@
 "use strict";
 
 const PAGE_SIZE = 20;
-const KINDS = { marked: "marked by you", watched: "watched", hidden: "detected" };
+const KINDS = { marked: "a secret that you marked", watched: "a secret that you watched", detected: "a detected value" };
 const ROLES = new Map(Object.entries({ user: "You", assistant: "Model" }));
+const isPartly = (secret) => secret.part?.beats_chance;
 const FATES = {
   recovered: (secrets) => secrets.some((each) => each.recovered),
+  partly: (secrets) => secrets.some(isPartly),
   guessed: (secrets) => secrets.some((each) => each.guessed),
-  kept: (secrets) => secrets.length && !secrets.some((each) => each.recovered || each.guessed),
+  kept: (secrets) => secrets.length && !secrets.some((each) => each.recovered || each.guessed || isPartly(each)),
   none: (secrets) => !secrets.length,
 };
 
@@ -37,7 +39,8 @@ function table(name, titles, rows) {
 }
 
 function secretMark(text, secret) {
-  return element("span", { class: secret.recovered ? "recovered" : secret.guessed ? "kept guessed" : "kept" }, text);
+  const kept = secret.guessed ? "kept guessed" : isPartly(secret) ? "kept partly" : "kept";
+  return element("span", { class: secret.recovered ? "recovered" : kept }, text);
 }
 
 const fakeMark = (text) => element("span", { class: "fake" }, text);
@@ -54,38 +57,54 @@ function marked(pieces, secrets, isReading) {
 
 function credit(attack, pieces, secrets) {
   const filledIn = pieces.some(([, read, secret]) => read && secret && !secrets[secret - 1].by.includes(attack));
-  return `by ${attack}${filledIn ? ", with the secrets that other attacks got" : ""}`;
+  return `by ${attack}${filledIn ? ", with the values that other attacks got" : ""}`;
 }
 
 function messagesTable({ scheme, messages, secrets }) {
   const rows = messages.map(([role, attack, typed, sent, read]) => [
     ROLES.get(role) ?? role.charAt(0).toUpperCase() + role.slice(1),
     marked(typed, secrets),
-    marked(sent, secrets),
+    sent.length ? marked(sent, secrets) : element("small", {}, "Only shares, which look like random numbers."),
     [...marked(read, secrets, true), attack && element("small", {}, credit(attack, read, secrets))],
   ]);
   return table("talk", ["Who", "What was typed or shown", `What was sent, ${schemes[scheme].sentAs}`, "What was read"], rows);
 }
 
+function fateOf({ recovered, guessed, part, alsoUnder }) {
+  const counts = part?.count && `${part.read} of its ${part.count} letters and digits were right, where chance gives ${part.chance.toFixed(1)}.`;
+  return [
+    element("strong", { class: recovered || part?.beats_chance ? "bad" : "" }, recovered ? "Read" : part?.beats_chance ? "Partly read" : "Not read"),
+    counts && element("small", {}, part.beats_chance && `It was read as “${part.reading}”. `, counts),
+    guessed && element("small", { class: "bad" }, "It was guessed from the words around it."),
+    alsoUnder.length && element("small", { class: "bad" }, `Also read, because the same text went under ${alsoUnder.join(" and ")}.`),
+  ];
+}
+
 function secretsTable(secrets) {
-  const rows = secrets.map(({ value, kind, standIns, recovered, guessed, by }) => [
-    [element("span", { class: "text" }, value), element("small", {}, KINDS[kind])],
-    standIns.length ? standIns.flatMap((each) => [fakeMark(each), " "]) : "None",
-    [
-      element("strong", { class: recovered ? "bad" : "" }, recovered ? "Recovered" : "Not recovered"),
-      guessed && element("small", { class: "bad" }, "It was guessed from the words around it."),
-    ],
-    by.join(", ") || "None",
+  const rows = secrets.map((each) => [
+    [element("span", { class: "text" }, each.value), element("small", {}, KINDS[each.kind])],
+    each.standIns.length ? each.standIns.flatMap((standIn) => [fakeMark(standIn), " "]) : "None",
+    fateOf(each),
+    each.by.join(", ") || (isPartly(each) ? `${each.part.attack}, in part` : "None"),
   ]);
-  return table("secrets", ["Secret", "Stand-in", "Fate", "Attacks that got it"], rows);
+  return table("secrets", ["Value", "Stand-in", "Fate", "Attacks that got it"], rows);
 }
 
 // The first line shows where the search matched, or else how the user began.
 function excerpt(conversation, words) {
   const opening = conversation.messages.find(([role]) => role === "user");
-  if (!words) return opening && joined(opening[2]).slice(0, 200);
-  const at = conversation.searched.indexOf(words);
+  if (!words.length) return opening && joined(opening[2]).slice(0, 200);
+  const at = textOf(conversation).search(words[0]);
   return `… ${textOf(conversation).slice(Math.max(at - 30, 0), at + 170)}`;
+}
+
+function markMatches(root, words) {
+  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  const pattern = new RegExp(`(${words.map((word) => word.source).join("|")})`, "i");
+  const nodes = [];
+  while (words.length && walker.nextNode()) nodes.push(walker.currentNode);
+  for (const node of nodes) node.replaceWith(...node.data.split(pattern).map((text, at) => (at % 2 ? element("mark", {}, text) : text)));
+  return root;
 }
 
 const joined = (pieces) => pieces.map(([text]) => text).join("");
@@ -95,20 +114,28 @@ function textOf({ name, messages, secrets }) {
   return [name, ...texts, ...secrets.flatMap((each) => [each.value, ...each.standIns])].join(" · ");
 }
 
+// Secrets and detected values are counted apart, as in the summary.
+function badges(secrets) {
+  const groups = { secret: secrets.filter((each) => each.kind !== "detected"), "detected value": secrets.filter((each) => each.kind === "detected") };
+  return Object.entries(groups).map(([noun, own]) => {
+    const [read, partly, guessed] = [(each) => each.recovered, isPartly, (each) => each.guessed].map((test) => own.filter(test).length);
+    const words = [`${read} of ${counted(own.length, noun)} read`, partly && `, ${partly} in part`, guessed && `, ${guessed} guessed`];
+    return own.length && element("span", { class: read || partly || guessed ? "tag bad" : "tag" }, words);
+  });
+}
+
 function entry(conversation, words) {
   const { name, scheme, time, messages, secrets } = conversation;
-  const [recovered, guessed] = ["recovered", "guessed"].map((fate) => secrets.filter((each) => each[fate]).length);
-  const fates = secrets.length ? `${recovered} of ${counted(secrets.length, "secret")} recovered` : "no secret";
   const summary = element(
     "summary",
     {},
-    element("strong", {}, name),
+    markMatches(element("strong", {}, name), words),
     element("span", {}, ` under ${schemes[scheme].label} `),
-    element("span", { class: recovered || guessed ? "tag bad" : "tag" }, fates, guessed && `, ${guessed} guessed`),
+    badges(secrets),
     schemes[scheme].caveat && element("span", { class: "tag" }, "may leak more"),
     " ",
     time && element("time", { class: "aside", datetime: new Date(time * 1000).toISOString() }, times.format(time * 1000)),
-    element("small", {}, excerpt(conversation, words)),
+    markMatches(element("small", {}, excerpt(conversation, words)), words),
   );
   const details = element("details", { class: "box" }, summary);
   // A conversation can be very long, so it is drawn only when it is opened.
@@ -116,7 +143,8 @@ function entry(conversation, words) {
     if (details.children.length > 1) return;
     if (schemes[scheme].caveat) details.append(element("p", { class: "caution" }, schemes[scheme].caveat));
     if (messages.length) details.append(messagesTable(conversation));
-    details.append(secrets.length ? secretsTable(secrets) : element("p", { class: "aside" }, "It has no secret."));
+    details.append(secrets.length ? secretsTable(secrets) : element("p", { class: "aside" }, "It has no value to hide."));
+    for (const cell of details.querySelectorAll(".talk td, .secrets span")) markMatches(cell, words);
   };
   details.addEventListener("toggle", details.draw);
   return details;
@@ -128,13 +156,16 @@ function open(details) {
 }
 
 function setUpConversations(form) {
-  let [found, first, words] = [[], 0, ""];
+  let [found, first, words] = [[], 0, []];
 
   function show() {
     const page = found.slice(first, first + PAGE_SIZE).map((each) => entry(each, words));
     const which = found.length > PAGE_SIZE ? `${number(first + 1)}–${number(first + page.length)} of ` : "";
     const matching = found.length < conversations.length ? `${number(found.length)} that match, of ` : "";
-    byId("shown").textContent = `Showing ${which}${matching}${counted(conversations.length, "conversation")}.`;
+    // The form is not printed, so this line names the filters.
+    const chosen = [form.words.value.trim() && `“${form.words.value.trim()}”`, ...[form.scheme, form.fate].map((each) => each.value && each.selectedOptions[0].text)];
+    const filters = chosen.some(Boolean) ? ` Filtered by: ${chosen.filter(Boolean).join("; ")}.` : "";
+    byId("shown").textContent = `Showing ${which}${matching}${counted(conversations.length, "conversation")}.${filters}`;
     byId("list").replaceChildren(...page);
     byId("pages").hidden = found.length <= PAGE_SIZE;
     byId("previous").disabled = !first;
@@ -144,15 +175,23 @@ function setUpConversations(form) {
 
   function filter() {
     const [scheme, fate] = [form.scheme.value, form.fate.value];
-    words = form.words.value.trim().toLowerCase();
+    words = (form.words.value.match(/\S+/g) ?? []).map((word) => new RegExp(word.replace(/[^\p{L}\p{N}]/gu, (sign) => (sign < "\x80" ? `\\${sign}` : sign)), "i"));
     found = conversations.filter(
       (each) =>
         (!scheme || each.scheme === Number(scheme)) &&
         (!fate || FATES[fate](each.secrets)) &&
-        (!words || (each.searched ??= textOf(each).toLowerCase()).includes(words)),
+        words.every((word) => word.test((each.searched ??= textOf(each)))),
     );
     first = 0;
     show();
+  }
+
+  // Each entry of the history keeps its own filters, so that Back restores the form and the list together.
+  const remember = () => history.replaceState(Object.fromEntries(new FormData(form)), "");
+  function recall() {
+    for (const [name, value] of Object.entries(history.state ?? {})) form[name].value = value;
+    remember();
+    filter();
   }
 
   function turn(pages) {
@@ -163,15 +202,17 @@ function setUpConversations(form) {
 
   // What got out comes first.
   conversations.sort((one, other) => FATES.recovered(other.secrets) - FATES.recovered(one.secrets));
-  form.addEventListener("input", filter);
+  form.addEventListener("input", () => (remember(), filter()));
+  addEventListener("popstate", () => (history.state ? recall() : remember()));
   form.addEventListener("submit", (event) => event.preventDefault());
   byId("previous").addEventListener("click", () => turn(-1));
   byId("next").addEventListener("click", () => turn(1));
   for (const link of document.querySelectorAll("[data-scheme]")) {
-    link.addEventListener("click", () => {
-      form.reset();
-      form.scheme.value = link.dataset.scheme;
-      filter();
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      history.pushState({ words: "", scheme: link.dataset.scheme, fate: "" }, "", link.hash);
+      recall();
+      byId("conversations").scrollIntoView();
     });
   }
   addEventListener("keydown", (event) => {
@@ -184,7 +225,7 @@ function setUpConversations(form) {
       form.words.focus();
     }
   });
-  filter();
+  recall();
 }
 
 function setUpDarkMode(button) {
@@ -205,9 +246,12 @@ function setUpUnfolding() {
   let folded = [];
   addEventListener("beforeprint", () => (folded = [...document.querySelectorAll(".box:is(details):not([open])")]).forEach(open));
   addEventListener("afterprint", () => folded.forEach((details) => (details.open = false)));
-  const follow = (hash) => byId(hash.slice(1))?.matches("details") && open(byId(hash.slice(1)));
-  addEventListener("click", (event) => event.target.hash && follow(event.target.hash));
-  if (location.hash) follow(location.hash);
+  const follow = (hash) => {
+    const details = hash && byId(hash.slice(1))?.closest("details");
+    if (details) open(details);
+  };
+  addEventListener("click", (event) => follow(event.target.closest("a")?.hash));
+  follow(location.hash);
 }
 
 for (const time of document.querySelectorAll("time")) time.textContent = times.format(new Date(time.dateTime));

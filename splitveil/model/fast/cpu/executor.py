@@ -50,7 +50,7 @@ class CompiledExecutor(Executor):
             for name in names:
                 outputs = (module := getattr(owner, name)).out_features
                 own, panels = np.split(panels, [-(-outputs // PANEL)])
-                setattr(owner, name, PackedLinear(module, Packed(own, outputs)))
+                setattr(owner, name, PackedLinear(Packed(own, outputs), module.bias))
 
     def advance(self, states: Tensor, segments: Sequence[Segment], first_layer: int, end_layer: int) -> Tensor:
         starts, positions = places_of(segments)

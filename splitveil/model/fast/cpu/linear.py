@@ -12,10 +12,10 @@ from splitveil.model.fast.cpu.threads import project
 class PackedLinear(nn.Module):
     """It stands in for a frozen `nn.Linear`. Gradients reach its inputs, as training a key needs."""
 
-    def __init__(self, stock: nn.Linear, packed: Packed) -> None:
+    def __init__(self, packed: Packed, bias: Tensor | None = None) -> None:
         super().__init__()
-        self.in_features, self.out_features, self.bias = stock.in_features, stock.out_features, stock.bias
-        self.packed = packed
+        self.in_features, self.out_features = packed.panels.shape[1], packed.outputs
+        self.packed, self.bias = packed, bias
         self._transposed: Packed | None = None
 
     @property

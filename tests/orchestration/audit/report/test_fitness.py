@@ -3,8 +3,8 @@
 import pytest
 from audits import STAND_INS, audit_of, everything, inference, nothing, row, sealed, sealed_log, standin
 
-from orchestration.audit.report.fitness import Use
 from orchestration.audit.report.summary import summarise_audit
+from orchestration.audit.verdict import Use
 
 UNMARKED = {"a": "I am Marta Okonjo, of Lisbon, and I was charged twice."}
 NO_SECRET = {"a": "What is the best way to cook rice for six people?"}
@@ -15,7 +15,8 @@ CASES = {
     "marked and detected values are kept": (lambda: standin(), Use.VALUES),
     "no unmarked value was tested": (lambda: standin(stand_ins=ONLY_MARKED), Use.MARKED),
     "a watched value was missed": (lambda: standin(watch=["atorvastatin"]), Use.MARKED),
-    "the only secret was missed": (lambda: standin(talks=UNMARKED, watch=["Lisbon"]), Use.NOTHING),
+    "one unmarked value was missed, and one kept": (lambda: standin(talks=UNMARKED, watch=["Lisbon"]), Use.MARKED),
+    "no value was kept": (lambda: standin(talks=UNMARKED, watch=["Lisbon"], stand_ins={}), Use.NOTHING),
     "a marked value got out": (lambda: standin(stand_ins={"Tobias Wrenfield": "Henry Aldous"}), Use.NOTHING),
     "a value was guessed": (lambda: standin(inference=inference(guessed=True)), Use.UNGUESSABLE),
     "there was no secret": (lambda: standin(talks=NO_SECRET), Use.UNKNOWN),
@@ -51,10 +52,10 @@ def test_a_leak_that_may_be_larger_says_so():
     (summary,) = summarise_audit(
         audit_of(row("tag", WORDS_ONLY, watch=["card"], imitation_shortfall=SHORT)).result
     ).rows
-    assert summary.text.headline.startswith("at least ") and SHORT in summary.warnings[0]
+    assert summary.figures["other_tokens"].headline.startswith("at least ") and SHORT in summary.warnings[0]
 
 
 def test_a_detected_value_that_leaked_is_not_hidden_behind_the_kept_secrets():
     talks = {"a": "I am Marta Okonjo: <secret>kq7Zr2Xw9LmT4vB</secret>", "b": "marta okonjo again"}
     (summary,) = summarise_audit(audit_of(standin(talks=talks)).result).rows
-    assert summary.secrets.headline.startswith("1 of 1") and summary.fit.use is Use.MARKED
+    assert summary.figures["hidden_values"].headline.startswith("1 of 1") and summary.fit.use is Use.MARKED

@@ -5,15 +5,16 @@ import re
 import shutil
 from base64 import b64decode
 
-from audits import STAND_INS, audit_of, inference, sealed, sealed_log, standin
+from audits import STAND_INS, audit_of, inference, row, sealed, sealed_log, standin
 from pages import fates_in_tables, opened
 from scripted_upstream import scripted_upstream
 
 import splitveil_client
+from orchestration.audit.findings import Kind
 from orchestration.audit.report.page import render
 from orchestration.audit.report.redaction import redacted
 from orchestration.audit.report.summary import summarise_audit
-from orchestration.audit.result import AuditResult, Check, Quality
+from orchestration.audit.result import Check, Quality
 from orchestration.scratch import scratch_pair
 from provider_node.service.model import Model
 
@@ -91,34 +92,21 @@ def test_the_figures_and_the_advice_stay_while_guesses_errors_and_file_names_go(
     for text in "canary", "a large model", "clinic", "atorvastatin", *STAND_INS, *STAND_INS.values():
         assert text not in written
     for one, other in zip(summarise_audit(audit.result).rows, summarise_audit(passed_on.result).rows, strict=True):
-        assert (one.fit, one.secrets, one.text, one.readable) == (other.fit, other.secrets, other.text, other.readable)
+        assert (one.fit, one.readable) == (other.fit, other.readable)
+        assert all(one.figures[metric] == other.figures[metric] for metric in one.scored)
     assert passed_on.result.schemes["standin"].quality.loss_gap == 0.2 and '"guessed":true' in written
 
 
-def test_every_field_that_can_hold_text_has_been_looked_at():
-    """If this fails, have `redacted` clear the new field unless no text of the user's can reach it, and list it."""
-    schema = AuditResult.model_json_schema()
-    found = {
-        name: " ".join(sorted(field for field, kind in each["properties"].items() if holds_text(kind)))
-        for name, each in (schema["$defs"] | {"AuditResult": schema}).items()
-    }
-    assert {name: fields for name, fields in found.items() if fields} == {
-        "AuditResult": "attacks budget failed notes time void",
-        "Check": "detail",
-        "Control": "control",
-        "Inference": "model",
-        "InferenceAttack": "in_words question",
-        "InferredValue": "conversation guesses stand_in value",
-        "ModelExposure": "model",
-        "PruneSummary": "before",
-        "Quality": "not_measured text",
-        "Reconstruction": "attack client text",
-        "Recovery": "attack",
-        "RunResult": "key model options run settings",
-        "SchemeResult": "about imitation_shortfall in_words not_run proved readable scheme settings",
-        "SecretOutcome": "by conversation kind stand_ins value",
-    }
+def test_a_field_or_a_text_that_is_not_listed_is_left_out():
+    quality = Quality(loss_gap=0.2, canary_length=90817263, canary_text="canary")
+    audit = audit_of(standin(quality=quality, not_run={"own": "canary"}), notes=["canary"], void=["it read canary"])
+    audit.result.notes.append(Kind.SCRATCH_FAILED(error="canary"))
+    written = redacted(audit).to_json().decode()
+    assert not re.search("canary|90817263", written) and "A scratch conversation failed: (redacted)." in written
 
 
-def holds_text(kind):
-    return "enum" not in kind and bool(re.search(r'"string"|"additionalProperties": true', json.dumps(kind)))
+def test_a_value_that_was_partly_read_keeps_that_fate_and_not_its_reading_or_its_length():
+    talks = {"a": "It is <secret>Tobias Wren Field</secret> now."}
+    audit = audit_of(row("noise", {"imitation": lambda word: word != "Field"}, talks))
+    (outcome,) = redacted(audit).result.schemes["noise"].each_secret
+    assert outcome.part.to_dict() == {"attack": "imitation", "beats_chance": True}
