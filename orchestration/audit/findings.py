@@ -106,8 +106,8 @@ class Kind(Enum):
     FEW_PASSES = "It takes two passes, one of them finished, to see a mask repeat."
 
     # These are the claims behind a verdict.
-    NO_LEAK_FOUND = "No leak was found, but the argument that it is secret has had no outside review."
-    STILL_SHOWN = "Lengths and times still show, and with the dealer's help the provider could read everything."
+    NO_LEAK_FOUND = "No leak was found, but its argument has had no outside review."
+    CHECKED = "Its checks found no leak. Lengths and times still show, and the dealer must not help the provider."
     NOT_SHOWN = "It did not pass its checks, as {reason}."
     SIMULATION = (
         "Sealed here is a simulation of three parties: its dealer ran in this home, so whoever controls this machine "

@@ -94,7 +94,7 @@ def fit_of(row: SchemeResult, simulation: bool) -> Fit:
         reason = Kind.NOT_SHOWN(reason=Kind.CHECKS_UNPASSED(checks=failed))
         return Fit(Use.NOTHING if row.verdict == "leaks" else Use.UNKNOWN, reason)
     use = Use.CONVERSATIONS_WITH_A_DEALER if simulation else Use.CONVERSATIONS
-    fit = Fit(use, sentences(Kind.NO_LEAK_FOUND(), Kind.STILL_SHOWN())) if row.checks else _by_attacks(row)
+    fit = Fit(use, Kind.CHECKED()) if row.checks else _by_attacks(row)
     # What was read stays read, whatever else could not be tried.
     if (doubt := doubt_about(row)) and fit.use is not Use.NOTHING:
         return Fit(Use.UNKNOWN, Kind.MAY_LEAK_MORE(reason=doubt))

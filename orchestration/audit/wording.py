@@ -44,7 +44,7 @@ def read_figure(row: SchemeResult, metric: str, at_least: bool = False) -> Figur
     luck = (
         ("not measurably above a blind guess",) if share.value and not (row[metric].beats_blind or row.all_read) else ()
     )
-    return Figure(f"at least {words}" if at_least and share.value < 1 else words, luck, share)
+    return Figure(f"at least {words}" if at_least and share.value <= 0.99 else words, luck, share)
 
 
 class Reading(NamedTuple):

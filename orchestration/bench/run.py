@@ -57,7 +57,8 @@ def run_bench(
         assert record is not None
         served = record.options
         model = str(served.model), options.device or str(served.device), str(served.dtype)
-        os.environ.pop(spinning.SETTING, None)  # It suits two nodes, and would slow the baseline and the peer.
+        for name in spinning.SETTINGS:  # They suit two nodes, and would slow the baseline and the peer.
+            os.environ.pop(name, None)
         cases, about = baseline.submit(unsplit.prepare, model, counts, new_tokens, repeats).result()
         converted = {form: home.path / f"{form}.gguf" for form in FORMATS} if llama_cpp else {}
         for form in tracked(list(converted), "Converting for llama.cpp", progress):

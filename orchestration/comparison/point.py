@@ -26,6 +26,7 @@ from provider_node.evidence.public import BUDGETS
 from provider_node.service.model import Model
 from splitveil.errors import BadInput
 from splitveil.files import touch_private, write_private
+from splitveil.model.packing import pack_linears
 from splitveil.progress import Progress
 from user_node.client import Client
 from user_node.scheme import Scheme
@@ -52,6 +53,7 @@ def run_point(
             options = NodeOptions(model=conditions.model, split=point.split, device=conditions.device)
             write_private(metrics, json.dumps(retrain(scheme, training, options, folder, progress)).encode())
         model = Model.load(str(folder), conditions.device)
+    pack_linears(model.stack.model)
     if not played.exists():
         with pair_in(home.path, model, point.split, conditions.plugins, point.tail, secret) as client:
             if client.needs_training(scheme.name, point.script[0].settings.settings):

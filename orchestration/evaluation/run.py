@@ -22,6 +22,7 @@ from provider_node.service.model import Model
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
 from splitveil.model.chat import Message
+from splitveil.model.packing import pack_linears
 from splitveil.progress import Progress, silent
 from user_node.records.ledger import ConversationEntry
 from user_node.schemes import find_scheme
@@ -60,6 +61,7 @@ def run_evaluation(
     material = read_material(text, questions, limit)
     progress("Loading the model", 0, 1)
     model = Model.load(source, options.device or "auto", dtype)
+    pack_linears(model.stack.model)
     progress("Loading the model", 1, 1)
     options = options.model_copy(update={"split": last.split if options.split is None else options.split})
     return evaluate_on(model, home, options, settings, material, progress)

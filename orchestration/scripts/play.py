@@ -31,7 +31,7 @@ def given_messages(script: Sequence[Scripted]) -> list[list[tuple[str, str]]]:
     ]
 
 
-def ensure_keys(session: Session, script: Sequence[Scripted], tokens: int) -> set[str]:
+def ensure_keys(session: Session, script: Sequence[Scripted], tokens: int, steps: int | None = None) -> set[str]:
     """A missing key is trained for conversations of about so many tokens. Gives the schemes that interleave."""
     groups: dict[str, list[Scripted]] = {}
     # The main keys come first, since a key for other settings takes the rest of its hyperparameters from them.
@@ -47,6 +47,7 @@ def ensure_keys(session: Session, script: Sequence[Scripted], tokens: int) -> se
         if not (found := session.check(scheme, own[0].settings.settings)).untrained:
             continue
         settings = TrainingSettings(at_least=min(tokens, LONGEST_UNASKED), options=own[0].settings.settings, aside=True)
+        settings.steps = steps
         if found.for_messages:
             settings.messages = given_messages(
                 [each for each in script if each.turns and each.settings.scheme == scheme]
@@ -82,9 +83,9 @@ def play(session: Session, script: Sequence[Scripted]) -> None:
                     _play_turn(chat, turns[number], f"{settings.name}, turn {number + 1}", ahead.get(chat))
 
 
-def play_quietly(session: Session, script: Sequence[Scripted]) -> None:
-    """Conversations are played one by one, and only their progress is shown."""
-    ensure_keys(session, script, max(map(likely_tokens, script)))
+def play_quietly(session: Session, script: Sequence[Scripted], steps: int | None = None) -> None:
+    """Conversations are played one by one, and only their progress is shown. A missing key gets so many `steps`."""
+    ensure_keys(session, script, max(map(likely_tokens, script)), steps)
     with progress_bars() as progress:
         for settings, turns in tracked(script, "Talking", progress):
             with closing(session.chat(settings)) as chat:

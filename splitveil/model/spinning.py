@@ -2,9 +2,12 @@
 
 import os
 
-SETTING = "GOMP_SPINCOUNT"
+# Once a second thread has a team, GNU's runtime all but stops spinning unless the policy is active. Its threads then
+# sleep between operations, and a gradient takes half as long again. The last entry bounds LLVM's and Intel's runtimes.
+SETTINGS = {"GOMP_SPINCOUNT": "10000", "OMP_WAIT_POLICY": "ACTIVE", "KMP_BLOCKTIME": "1"}
 
 
 def spin_briefly() -> None:
     """The nodes take turns on the same cores, so an idle one must not spin. It must come before PyTorch is imported."""
-    os.environ.setdefault(SETTING, "10000")
+    for setting in SETTINGS.items():
+        os.environ.setdefault(*setting)

@@ -107,6 +107,5 @@ TAG = Scheme(
     encoder=_encoder,
     trainer=TagTrainer,
     needs=(first_layers,),
-    about="Runs your text, behind a secret prefix, through a private copy of the first layers that you trained. "
-    "objective=paper is the published method, and objective=quick is ours.",
+    about="Runs your text, behind a secret prefix, through a private copy of the first layers that you trained.",
 )
