@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= .
 
-.PHONY: install demo test lint up down stubs
+.PHONY: install demo test test-all lint up down stubs
 
 install: .venv/.installed
 
@@ -18,7 +18,10 @@ up down: install
 	$(BIN)/splitveil $@
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+test-all: test
+	$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .

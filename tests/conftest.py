@@ -102,7 +102,7 @@ def splitveil():
 def run_here(arguments, stdin):
     from orchestration.cli import main
 
-    streams = {"stdin": io.StringIO(stdin), "stdout": io.StringIO(), "stderr": io.StringIO()}
+    streams = {"stdin": io.TextIOWrapper(io.BytesIO(stdin.encode())), "stdout": io.StringIO(), "stderr": io.StringIO()}
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
         for name, value in (streams | {"argv": ["splitveil", *arguments]}).items():
             patch.setattr(sys, name, value)

@@ -20,11 +20,11 @@ from orchestration.audit.scoring.ground_truth import segments_of
 from provider_node.evidence.case import Imitation
 from provider_node.evidence.public import Public
 from provider_node.evidence.streams import NO_GUESS
+from provider_node.service.model import MAX_POSITIONS, Model
 from splitveil.cache import digest
 from splitveil.corpus import Corpus
 from splitveil.errors import BadInput
 from splitveil.model.chat import Message
-from splitveil.v1.provider_pb2 import DescribeReply
 from user_node.client import Client
 from user_node.messages.marks import Marked
 from user_node.policy import Policy
@@ -57,13 +57,13 @@ class ImitatedScheme(NamedTuple):
 NO_IMITATION = ImitatedScheme("", [])
 
 
-def named_entry(scheme: Scheme, model_info: DescribeReply, split: int) -> ConversationEntry:
+def named_entry(scheme: Scheme, model: Model, split: int, tail: int) -> ConversationEntry:
     """Returns what a ledger would say of a conversation under this scheme, with a key of the default size."""
     settings = ConversationSettings(scheme=scheme.name, settings=dict(scheme.given))
-    entry = ConversationEntry(settings=settings, model=model_info.model, split=split)
+    entry = ConversationEntry(settings=settings, model=model.fingerprint, split=split)
     if scheme.trainer:
-        fixed = {"scheme": scheme.key_name, "model": model_info.model, "split": split, "tail": model_info.tail}
-        room = min(model_info.context, model_info.max_positions)
+        fixed = {"scheme": scheme.key_name, "model": model.fingerprint, "split": split, "tail": tail}
+        room = min(model.stack.context, MAX_POSITIONS)
         entry.recipe, _ = scheme.trainer.configure(
             TrainingSettings(options=scheme.hyperparameters), None, room, **fixed
         )

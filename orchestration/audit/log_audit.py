@@ -147,8 +147,10 @@ class LogAuditor:
     def _imitate(self, evidence: _Evidence, truths: Sequence[GroundTruth], scratch: Scratch) -> None:
         entries = {stream: truth.entry for truth in truths for stream in truth.streams}
         if self._named and evidence.unscored:
-            model_info = described(evidence.log, evidence.model.fingerprint)[-1]
-            entries |= {each: named_entry(self._named, model_info, each.call.split) for each in evidence.unscored}
+            tail = max((each.tail for each in described(evidence.log, evidence.model.fingerprint)), default=0)
+            entries |= {
+                each: named_entry(self._named, evidence.model, each.call.split, tail) for each in evidence.unscored
+            }
         methods: dict[str, ImitatedScheme] = {}
         for stream, entry in entries.items():
             if (

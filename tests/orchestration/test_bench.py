@@ -10,6 +10,8 @@ from orchestration.bench.cases import Timed, speed_statistics
 from orchestration.bench.llama_cpp import FORMATS, write_gguf
 from orchestration.bench.run import show_bench
 
+pytestmark = pytest.mark.slow
+
 
 def test_bench_gets_generates_replies_for_one_state_and_one_round_trip_a_token(
     splitveil, tiny_folder, tmp_path, capsys

@@ -6,6 +6,8 @@ from orchestration.bench import hiding
 from orchestration.bench.hiding_texts import KINDS, Samples
 from splitveil.errors import BadInput
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_case_is_timed_and_shown_but_for_prose_that_is_too_short(monkeypatch, tmp_path, capsys):
     for name, size in {

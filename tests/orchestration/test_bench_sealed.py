@@ -17,6 +17,8 @@ from splitveil.sealed.local import Simulation
 from splitveil.sealed.plan import Ending
 from splitveil.sealed.weights import Weights
 
+pytestmark = pytest.mark.slow
+
 
 def test_bench_counts_the_rounds_and_bytes_that_a_sealed_pass_has(splitveil, tiny, tiny_folder, tmp_path, capsys):
     sizes = "--context", 4, "--new-tokens", 2, "--repeats", 1, "--round-trip", 2, "--kl-tokens", 40

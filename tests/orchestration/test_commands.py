@@ -122,12 +122,14 @@ def test_a_run_can_be_left_out_of_the_transcript_and_the_ledger(splitveil, home,
     assert not [path for path in (home / "user").glob("*.*") if b"Off the record" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_the_library_example_runs(home, tmp_path):
     (tmp_path / ".splitveil").symlink_to(home)
     printed = subprocess.check_output([sys.executable, EXAMPLES / "library.py"], text=True, cwd=tmp_path)
     assert printed.startswith("sent: Write a greeting for") and "Okonjo" not in printed.splitlines()[0]
 
 
+@pytest.mark.slow
 def test_a_user_on_another_host_enrols_and_is_told_when_the_provider_is_down(splitveil, home, script, tmp_path):
     far, address = tmp_path / "far", Home(home).provider.running().address
     assert "splitveil issue" in splitveil("user", "--home", far, "--provider", address, status=2).stderr
@@ -141,6 +143,7 @@ def test_a_user_on_another_host_enrols_and_is_told_when_the_provider_is_down(spl
             splitveil("run", *flags)
             assert f"{address}: serving" in splitveil("status", "--home", far).stdout
             splitveil("withdraw", "far", "--home", home)
+            time.sleep(1)  # The docs give a running provider so long.
             assert "not serving this user: the provider has withdrawn" in splitveil("status", "--home", far).stdout
             assert not json.loads(splitveil("status", "--json", "--home", far).stdout)["model"]["serving"]
             psutil.Process(Home(home).provider.running().pid).kill()
@@ -152,6 +155,7 @@ def test_a_user_on_another_host_enrols_and_is_told_when_the_provider_is_down(spl
     assert '"client": "far"' in (tmp_path / "export" / "records.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_up_brings_a_killed_provider_back_with_its_terms_and_a_conversation_goes_on(splitveil, tiny_folder, tmp_path):
     def kill_and_up(*flags):
         psutil.Process(home.provider.running().pid).kill()
@@ -178,6 +182,7 @@ def test_up_brings_a_killed_provider_back_with_its_terms_and_a_conversation_goes
         splitveil("down", "--home", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_failed_start_names_its_cause_and_leaves_no_process(splitveil, tiny_folder, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for flags, cause in (
@@ -189,6 +194,7 @@ def test_a_failed_start_names_its_cause_and_leaves_no_process(splitveil, tiny_fo
             assert not processes_of(tmp_path / "home")
 
 
+@pytest.mark.slow
 def test_run_starts_and_stops_its_own_nodes_and_the_plugin_examples_work(splitveil, tiny_folder, script, tmp_path):
     home, plugins = tmp_path / "home", ["--plugin", EXAMPLES / "noise_scheme.py"]
     splitveil("run", script, "--home", home, "--model", tiny_folder, "--scheme", "noisy", *plugins)
@@ -211,6 +217,7 @@ def test_a_stale_record_never_stops_a_stranger(splitveil, tmp_path):
         stranger.kill()
 
 
+@pytest.mark.slow
 def test_a_model_is_trained_for_a_scheme_and_served_beside_keys_that_run_makes(splitveil, tiny_folder, tmp_path):
     home, model, script = tmp_path / "home", tmp_path / "model", tmp_path / "script.yaml"
     schemes = ["mixed", "rotate", "rotate", "tortuga", "redact"]

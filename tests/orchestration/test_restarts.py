@@ -11,6 +11,8 @@ from scripted_upstream import scripted_upstream
 
 from orchestration.home import Home
 
+pytestmark = pytest.mark.slow
+
 
 def until(holds):
     deadline = time.monotonic() + 200
@@ -126,5 +128,5 @@ def test_a_start_that_fails_unwatched_leaves_nothing_and_one_that_works_is_joine
 
 
 def test_a_node_whose_parent_died_before_recording_it_never_starts(home, at_home):
-    at_home("user", "--launch=detached", "--upstream", "http://127.0.0.1:1")
+    at_home("user", "--launch=detached", "--upstream", "http://127.0.0.1:1", apart=True)
     assert not home.user.folder.exists()

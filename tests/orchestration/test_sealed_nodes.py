@@ -21,7 +21,9 @@ from orchestration.nodes import processes
 from orchestration.scripts.script import read_script
 from provider_node.log.database import Log
 from splitveil.errors import BadInput, Fault
-from splitveil.wire.certificates import Authority
+from splitveil.wire.certificates import request_certificate
+
+pytestmark = pytest.mark.slow
 
 MESSAGE = "Where does the river go?"
 HOSTS = Path(__file__).parents[2] / "docs" / "hosts.md"
@@ -127,7 +129,10 @@ def test_the_documented_steps_put_the_dealer_on_a_third_host(splitveil, tiny_fol
     homes = {host: Home(tmp_path / host / ".splitveil") for host in ("user", "provider", "dealer")}
 
     # The user already has the provider's certificate, from the steps for two hosts.
-    Authority(homes["provider"].provider.folder / "tls").enrol(homes["user"].user.folder / "tls", "laptop")
+    own, request = homes["user"].user.folder / "tls", request_certificate(homes["user"].user.folder / "tls")
+    (own / "client.pem").write_text(
+        splitveil("issue", request, "--name", "laptop", "--home", homes["provider"].path).stdout
+    )
     (tmp_path / "dealer").mkdir()
     with ExitStack() as running:
         for host, line in re.findall(r"^(\w+)\$ +(.*)$", block, re.MULTILINE):
@@ -140,6 +145,8 @@ def test_the_documented_steps_put_the_dealer_on_a_third_host(splitveil, tiny_fol
                 role = words[1].removesuffix(".csr")
                 shutil.copy(homes[role].path / role / "dealer" / "client.csr", words[1])
                 Path(words[-1]).write_text(splitveil(*words[:-2]).stdout)
+            elif words[0] == "grant":
+                assert "with all of your weights" in splitveil(*words).stderr
             elif "and stops" in line:
                 assert f"issue --for {host}" in splitveil(*words, status=2).stderr
             elif words[0] == "chat":

@@ -76,6 +76,7 @@ def test_a_copy_has_every_row_in_one_private_file_and_replaces_nothing(writer, s
 
 
 @pytest.mark.parametrize("state", ["running", "killed", "killed, without the index", "stopped"])
+@pytest.mark.slow
 def test_a_read_only_home_is_copied_and_exported_whole(writer, tmp_path, state):
     if subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("this system allows no mount namespace")

@@ -9,6 +9,8 @@ import zipfile
 import pytest
 from paths import ROOT
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = ("splitveil", "splitveil_client", "user_node", "provider_node", "orchestration")
 
 

@@ -179,6 +179,7 @@ def test_replies_that_were_fed_back_give_a_secret_key_away(client, log, public):
     assert accuracy("known-plaintext", case, rows, prompt) > 0.25
 
 
+@pytest.mark.slow
 def test_a_transformer_reads_more_than_the_linear_inverter_that_it_corrects(client, log, tiny, tmp_path):
     budget = replace(BUDGETS["quick"], fitting_tokens=48_000, transformer_steps=200, transformer_width=64, deeper=(1,))
     public = Public(tiny, Corpus.load(), budget, tmp_path, silent)
@@ -189,6 +190,7 @@ def test_a_transformer_reads_more_than_the_linear_inverter_that_it_corrects(clie
         assert min(accuracy(f"transformer{depth}{each}", case, rows) for each in ("", "-centred")) > untrained + 0.02
 
 
+@pytest.mark.slow
 def test_an_instructed_model_repeats_the_prompt_and_its_echo_is_put_in_the_right_place(tmp_path):
     model = Model.load("HuggingFaceTB/SmolLM2-135M-Instruct", "cpu")
     public = Public(model, Corpus.load(), replace(BUDGETS["quick"], fitting_tokens=2000), tmp_path, silent)
@@ -198,6 +200,7 @@ def test_an_instructed_model_repeats_the_prompt_and_its_echo_is_put_in_the_right
     assert fraction_read("echo", case) > 0.9
 
 
+@pytest.mark.slow
 def test_a_language_model_cleans_noise_that_defeats_the_nearest_neighbour(tmp_path):
     model = Model.load("distilgpt2", "cpu")
     public = Public(model, Corpus.load(), BUDGETS["quick"], tmp_path, silent)

@@ -274,6 +274,7 @@ def hosts():
         yield far, near
 
 
+@pytest.mark.slow
 def test_the_documented_steps_work_between_two_hosts(hosts, tiny_folder, tmp_path):
     (far, near), theirs, ours = hosts, tmp_path / "theirs", tmp_path / "ours"
 

@@ -60,6 +60,7 @@ def test_greedy_replies_equal_the_unsplit_models_at_every_cut(family, tmp_path, 
 
 
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilgpt2"])
+@pytest.mark.slow
 def test_real_models_reply_as_they_do_unsplit(name):
     with scratch_pair(Model.load(name, "cpu"), 3) as client:
         assert interleaved_replies(client, TALKS, 8) == unsplit_replies(name, TALKS, 8)

@@ -28,6 +28,8 @@ from user_node.remote.link import Link
 from user_node.settings import TrainingSettings
 from user_node.training.keys import Key
 
+pytestmark = pytest.mark.slow
+
 STEPS = {"steps": 12, "length": 16, "seed": 1}
 # It saves after every step, and stands still in the eighth so that the kill lands there.
 STALLING = """

@@ -92,6 +92,7 @@ def test_a_name_that_the_generator_could_not_have_drawn_is_not_taken_for_a_stand
     assert (spotted.hits, spotted.count) == (0, 1)
 
 
+@pytest.mark.slow
 def test_the_largest_model_at_hand_is_picked_within_the_budget(tiny, monkeypatch):
     AttackerModels(MODEL, 0, "cpu")  # This downloads it.
     monkeypatch.delenv(VARIABLE)

@@ -62,6 +62,7 @@ def test_a_value_that_another_policy_sent_as_written_is_told_apart_and_fails_a_g
     assert failing == [True, True, False]
 
 
+@pytest.mark.slow
 def test_copies_of_a_prompt_in_other_rows_change_no_figure_of_this_one(tiny):
     """One stand-in in a few has as many tokens as its value, and the mean of such prompts is mostly the real one."""
     prompt = "My patient <secret>Tobias</secret> has pain, and <secret>4417</secret> is the room."
@@ -79,6 +80,7 @@ def test_copies_of_a_prompt_in_other_rows_change_no_figure_of_this_one(tiny):
     assert not any("secrets may be" in each for each in gate_failures(result, [("secrets", 0.9)], ["standin+noise"]))
 
 
+@pytest.mark.slow
 def test_text_that_only_pooling_reads_is_shown_apart_and_fails_a_gate_on_the_whole_log(tiny):
     with scratch_pair(tiny, 0) as client:
         for scheme, count in ("noise", 24), ("standin+noise", 1):

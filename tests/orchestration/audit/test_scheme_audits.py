@@ -30,6 +30,8 @@ from splitveil.errors import BadInput
 from splitveil.progress import silent
 from user_node.settings import ConversationSettings, TrainingSettings
 
+pytestmark = pytest.mark.slow
+
 TALKS = (
     ("My card is <secret>4417 9920 3158</secret>, from Lisbon 🦊.", "Is it yours?"),
     ("The key <secret>kq7Zr2Xw9LmT</secret> fails on every login.", "What now?"),

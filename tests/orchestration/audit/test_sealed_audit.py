@@ -178,6 +178,7 @@ def steps_that_depend_on_the_text(monkeypatch):
         (steps_that_depend_on_the_text, {"sizes"}),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_build_is_caught(tiny, tmp_path, audited, monkeypatch, capsys, fault, failed):
     fault(monkeypatch)
     result = audited(play(tmp_path, tiny, max_new_tokens=3))
@@ -201,6 +202,7 @@ def test_a_faulty_build_is_caught(tiny, tmp_path, audited, monkeypatch, capsys, 
         faults.one_seed_for_all_weights,
     ],
 )
+@pytest.mark.slow
 def test_these_are_the_faults_that_docs_sealed_lists_as_beyond_the_checks(tiny, tmp_path, audited, monkeypatch, fault):
     fault(monkeypatch)
     assert not {"control", "masks", "sizes"} & set(unpassed(audited(play(tmp_path, tiny)).schemes["sealed"]))
@@ -274,6 +276,7 @@ def test_a_pruned_conversation_is_left_out_and_said_to_be(tiny, tmp_path, audite
 
 
 @pytest.mark.parametrize(("tail", "ending"), [(0, "normed"), (1, "states")])
+@pytest.mark.slow
 def test_the_other_endings_are_proved(tmp_path, audited, tail, ending):
     config = FAMILIES["llama"] | {"tie_word_embeddings": True}
     model = Model.load(save_model(tmp_path / "model", "llama", config=config), "cpu")

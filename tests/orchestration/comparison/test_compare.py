@@ -216,6 +216,7 @@ def test_a_misplaced_set_is_refused(splitveil, flags, cause):
     assert cause in splitveil("compare", "script.yaml", *flags.split(), status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_command_gives_each_set_to_its_scheme_and_exits_3_after_a_failure(study, splitveil):
     flags = ["--model", study.model, "--plugin", study.plugin, "--limit", 1, "--home", study.script.with_name("home")]
     grid = ["--scheme", "hiss", "--set", "loudness=0, 1", "--scheme=hiss", "--set", "loudness=-1"]
@@ -224,6 +225,7 @@ def test_the_command_gives_each_set_to_its_scheme_and_exits_3_after_a_failure(st
     assert "hiss loudness=1.0" in done.stdout and "failed" in done.stdout
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_figures_and_outlasts_a_failure(study, tmp_path, monkeypatch):
     with ray_cluster(tmp_path, monkeypatch) as address:
         results = study.compare({"hiss": {"loudness": [-1, 1]}}, ray=address, home=tmp_path / "home")
@@ -234,6 +236,7 @@ def test_ray_gives_the_same_figures_and_outlasts_a_failure(study, tmp_path, monk
     assert json.loads((remote.home / "audit.json").read_text())["schemes"]["hiss"]["conversations"] == 2
 
 
+@pytest.mark.slow
 def test_every_scheme_of_the_frontier_gets_the_cut_and_the_training_that_it_needs(study):
     short = [(name, grid and {"length": 48, "steps": 2}) for name, grid in find_preset("frontier", "quick").schemes]
     results = study.compare(short, plugins=[], policy="marked", split=1, attacker_model="none")
@@ -248,7 +251,7 @@ def test_every_scheme_of_the_frontier_gets_the_cut_and_the_training_that_it_need
 
 
 def test_the_table_says_where_the_attacks_fell_short(study):
-    results = study.compare({"sgt": {"steps": 7, "length": 48}})
+    results = study.compare({"rotate": {"steps": 7, "length": 48}})
     assert "6 training steps" in results.points[0].row("prompt_tokens").doubt
     assert "may leak more |" in (results.folder / "table.md").read_text()
 

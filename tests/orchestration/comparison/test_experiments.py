@@ -17,6 +17,8 @@ from splitveil.errors import BadInput
 from user_node.schemes import find_scheme
 from user_node.training import paper_objective
 
+pytestmark = pytest.mark.slow
+
 PAPER, THEIRS, BEST = THREE_WAYS
 LIGHT = {"fitting_tokens": 3000, "transformer_steps": 2, "transformer_width": 32, "beam": 2, "echo_tokens": 2}
 LIGHT |= {"imitations": 1, "imitation_tokens": 96, "imitation_transformer_steps": 1, "public_prototypes": False}

@@ -33,6 +33,8 @@ from user_node.training import paper_objective
 from user_node.training.paper_objective import MUST_READ
 from user_node.training.trainer import train
 
+pytestmark = pytest.mark.slow
+
 PAPER, LENGTH = {"objective": "paper"}, 20
 
 

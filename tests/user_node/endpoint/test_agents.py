@@ -49,6 +49,7 @@ def test_the_example_agent_mails_the_real_customer(server, tmp_path):
         (ChatAgent, 12, 100, {"base": "default"}),
     ],
 )
+@pytest.mark.slow
 def test_every_edit_applies_and_each_request_begins_with_the_one_before(server, tmp_path, kind, steps, prompt, policy):
     server.size = 11
     with endpoint(server.url, tmp_path, **policy) as node:

@@ -58,6 +58,7 @@ def texts_by_others():
     return [*sources, "\n".join(Corpus.load().texts("assistant")), fixtures, amounts, cards]
 
 
+@pytest.mark.slow
 def test_a_reply_that_was_written_without_sight_of_the_request_is_unchanged(crowded):
     for text in texts_by_others():
         assert crowded.restore(text, size=20_000) == text
