@@ -1,6 +1,8 @@
 """This module finds which tokens, messages and secrets each attack got right."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -40,6 +42,7 @@ class ScoredConversation:
     attacks: dict[str, Hits]
     blind: Hits
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    out_of_place: dict[str, Hits] = field(default_factory=dict)  # Only sealed has what `_out_of_place` gives.
     also_under: dict[Secret, list[str]] = field(default_factory=dict)  # the other rows that gave each away
 
     def recovered(self) -> dict[Secret, list[str]]:
@@ -55,7 +58,7 @@ def score(
     truth: GroundTruth, attacked: AttackResults, blind: BlindBaseline, chat: ChatFormat, anywhere: bool = True
 ) -> ScoredConversation:
     """Without `anywhere`, a secret counts only where it is read in its own place."""
-    attacks, others = {}, _outside_secrets(truth)
+    attacks, shuffled, others = {}, {}, _outside_secrets(truth)
     for name, guesses in attacked.guesses.items():
         if any(aligned.view in guesses for aligned in truth.messages):
             tokens = [token_hits(aligned, guesses.get(aligned.view, NO_GUESSES)) for aligned in truth.messages]
@@ -63,9 +66,26 @@ def score(
             everything = "\n".join([*read, *_rejected_read(truth, guesses, chat)] if anywhere else ())
             secrets = [_recovered(secret, everything, guesses, chat) for secret in truth.secrets]
             attacks[name] = _by_metric(truth, tokens, secrets, others)
+            if any(stream.is_sealed for stream in truth.streams):
+                shuffled[name] = _by_metric(truth, _out_of_place(truth, guesses), [0] * len(secrets), others)
     chances = [blind.secret(secret, truth) for secret in truth.secrets]
     blind_hits = _by_metric(truth, list(map(blind.token_hits, truth.messages)), chances, others)
-    return ScoredConversation(truth, chat, attacks, blind_hits)
+    return ScoredConversation(truth, chat, attacks, blind_hits, out_of_place=shuffled)
+
+
+def _out_of_place(truth: GroundTruth, guesses: Mapping[View, GuessedTokens]) -> list[list[float]]:
+    """Returns how often each token would be hit if the attack's guesses were shuffled.
+
+    Reading noise, an attack favours some tokens. On a text that is full of those, it leads the blind guess every time.
+    """
+    guessed = Counter(
+        token
+        for each in truth.messages
+        for part in each.segments
+        for token in guesses.get(each.view, NO_GUESSES).of(part)
+    )
+    total = max(guessed.total(), 1)
+    return [[guessed[token] / total for part in each.segments for token in part.tokens] for each in truth.messages]
 
 
 def reads_all(truths: Sequence[GroundTruth], attacked: AttackResults, as_sent: bool) -> bool:
@@ -137,12 +157,12 @@ def _outside_secrets(truth: GroundTruth) -> list[bool]:
 
 
 def _by_metric(
-    truth: GroundTruth, tokens: Sequence[Sequence[bool]], secrets: Sequence[float], others: Sequence[bool]
+    truth: GroundTruth, tokens: Sequence[Sequence[float]], secrets: Sequence[float], others: Sequence[bool]
 ) -> Hits:
     hits: Hits = {metric: [] for metric in METRICS}
     for aligned, each in zip(truth.messages, tokens, strict=True):
         hits["reply_tokens" if aligned.is_reply else "prompt_tokens"] += each
-        hits["messages"] += [] if aligned.is_reply else [all(each)]
+        hits["messages"] += [] if aligned.is_reply else [math.prod(each)]
     for secret, hit in zip(truth.secrets, secrets, strict=True):
         hits[secret.metric].append(hit)
     return hits | {OTHER_TOKENS: list(compress(hits["prompt_tokens"], others))}

@@ -14,7 +14,7 @@ from tiny import FAMILIES, save_model
 from trio import SPLIT, replies, trio
 
 from orchestration import scratch_dealer
-from orchestration.audit.attacking import AttackResults
+from orchestration.audit.attacking import AttackResults, GuessedTokens
 from orchestration.audit.gate import gate_failures
 from orchestration.audit.report.terminal import show_audit
 from orchestration.audit.result import AuditResult
@@ -22,6 +22,7 @@ from orchestration.audit.run import read_ledger, run_audit
 from orchestration.audit.scoring.blind import BlindBaseline
 from orchestration.audit.scoring.ground_truth import align
 from orchestration.audit.scoring.hits import score
+from orchestration.audit.scoring.statistics import summarise
 from orchestration.audit.sealed import scratch_runs
 from orchestration.audit.sealed.checks import attacks_check
 from orchestration.audit.sealed.reading import read_unmasked
@@ -295,6 +296,19 @@ def test_a_lead_that_may_be_luck_is_neither_a_leak_nor_excused(result, metric, p
     led = sealed.model_copy(update={metric: sealed[metric].model_copy(update={"p": p, "beats_blind": True})})
     led.checks = [attacks_check(led), *sealed.checks[1:]]
     assert judge(led) == verdict
+
+
+def test_an_attack_that_always_says_one_token_never_leads_however_often_a_text_is_sent(tiny, short):
+    with closing(Log(Home(short).log)) as log:
+        (stream,) = sealed_streams(*sealed_records(log, tiny.fingerprint), tiny.stack.dtype)
+    truth = align(*read_ledger(Home(short)), dict.fromkeys(stream.digests, stream), tiny.chat)
+    blind = SimpleNamespace(token_hits=lambda aligned: [False] * len(aligned.segments), secret=lambda *_: 0)
+    placed = {each.position: each.token for each in truth.messages[0].message.tokens}
+    constant, right = [tiny.chat.encode("1")[0]] * len(stream), [placed.get(at, 0) for at in range(len(stream))]
+    for guess, leads in (constant, False), (right, True):
+        scored = score(truth, AttackResults({"own": {stream: GuessedTokens(guess)}}), blind, tiny.chat)
+        recovery = summarise([scored] * 20, "prompt_tokens")
+        assert recovery.hits >= 20 and recovery.beats_blind is leads
 
 
 def test_a_repeat_is_found_among_more_runs_than_stay_in_memory():
