@@ -28,7 +28,8 @@ def summarise(conversations: Sequence[ScoredConversation], metric: str) -> Recov
     count = int(hits[best].sum())
     ((low, high),) = _intervals(hits, sizes, metric, [slice(None)])
     shuffled = _matrix(conversations, [each.out_of_place for each in conversations], names, metric)
-    chance = _chance_of_best(hits - np.maximum(blind, shuffled))
+    by_shuffling = stats.binom.sf(hits.sum(1) - 1, total, shuffled.mean(1)).min() * len(names) if shuffled.any() else 0
+    chance = max(_chance_of_best(hits - blind), min(float(by_shuffling), 1))
     # One secret is too few for any test, and is a leak all the same.
     any_secret = metric in SECRET_METRICS and bool((hits.max(0) > 0)[blind < GUESSABLE].any())
     return Recovery(
