@@ -19,11 +19,11 @@ from splitveil.progress import tracked
 
 # An attack that is in neither list is a researcher's own. It runs with the first, so that it always gets a figure.
 ALWAYS = ("returned", "nearest", "inverter", "matching")
-CHEAPEST_FIRST = (
-    *("inverter-centred", "averaging", "known-plaintext", "predictions", "training-log", "training-text", "prototypes"),
-    *("transformer", "transformer-centred", "inverter-deep", "inverter-deep-centred", "beamclean", "beamclean-reply"),
-    *("transformer-deep", "transformer-deep-centred", "imitation", "imitation-single", "likelihood", "completion"),
-    *("echo", "last-state", "state-search", "alignment", "imitation-causal", "known-target"),
+CHEAPEST_FIRST = tuple(
+    """inverter-centred averaging known-plaintext predictions training-log training-text prototypes transformer
+    transformer-centred inverter-deep inverter-deep-centred beamclean beamclean-reply transformer-deep
+    transformer-deep-centred imitation imitation-single likelihood completion echo last-state state-search alignment
+    imitation-causal known-target""".split()  # noqa: SIM905
 )
 
 
@@ -62,14 +62,14 @@ class AttackResults:
 
     def add(self, other: "AttackResults", views: Mapping[Any, View] | None = None) -> None:
         """`views` says which view each of the other's stands for, if not for itself."""
-        pairs: list[tuple[dict[str, Any], dict[str, Any]]] = [
-            (self.guesses, other.guesses),
-            (self.not_run, other.not_run),
-        ]
-        for ours, theirs in pairs:
-            for attack, own in theirs.items():
-                ours.setdefault(attack, {}).update({views[view]: own[view] for view in own} if views else own)
+        _merge(self.guesses, other.guesses, views or {})
+        _merge(self.not_run, other.not_run, views or {})
         self.crashed |= other.crashed
+
+
+def _merge(ours: dict[str, dict[View, Any]], theirs: dict[str, dict[View, Any]], views: Mapping[Any, View]) -> None:
+    for attack, own in theirs.items():
+        ours.setdefault(attack, {}).update({views.get(view, view): each for view, each in own.items()})
 
 
 def cases_of(
@@ -95,16 +95,12 @@ def attack_cases(
         return attacked
     ranks = {name: rank for rank, name in enumerate(CHEAPEST_FIRST, 1)}
     public, pairs, done = cases[0].public, [(case, _with_rejected(case)) for case in cases], False
-    for attack in tracked(
-        sorted(attacks, key=lambda each: ranks.get(each.name, 0)), "Attacking the log", public.progress
-    ):
+    in_order = sorted(attacks, key=lambda each: ranks.get(each.name, 0))
+    for attack in tracked(in_order, "Attacking the log", public.progress):
         done = done or (attack.name in ranks and not public.budget.every_attack and is_read(attacked))
         for case, with_rejected in pairs:
-            if (
-                reason := Kind.ALL_READ()
-                if done
-                else _run(attack, with_rejected if attack.by_position else case, attacked)
-            ):
+            reason = Kind.ALL_READ() if done else _run(attack, with_rejected if attack.by_position else case, attacked)
+            if reason:
                 attacked.not_run.setdefault(attack.name, {}).update(dict.fromkeys(case.streams, reason))
     return attacked
 

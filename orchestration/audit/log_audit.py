@@ -1,20 +1,19 @@
 """The audit of a provider's log: run the controls and the attacks, then score the guesses against the ledger."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from orchestration.audit.attacking import AttackResults, attack_cases, cases_of
 from orchestration.audit.controls import last_states_are_read, own_key_is_read, plain_is_read, wrong_text_is_not
+from orchestration.audit.evidence import Evidence
 from orchestration.audit.findings import Kind
 from orchestration.audit.imitation import ImitatedScheme, Scratch, has_text_to_learn, imitate, named_entry
 from orchestration.audit.result import AuditResult, Quality, SealedLog
 from orchestration.audit.rows import Row, rows_of
-from orchestration.audit.scoring.blind import BlindBaseline
 from orchestration.audit.scoring.diagnostics import described, links_of, model_exposure, true_ranks
-from orchestration.audit.scoring.ground_truth import GroundTruth, align
+from orchestration.audit.scoring.ground_truth import GroundTruth
 from orchestration.audit.scoring.hits import Diagnostics, reads_all, score
 from orchestration.audit.scoring.speed import timed_replies
 from orchestration.audit.scoring.statistics import summarise
@@ -25,12 +24,8 @@ from orchestration.evaluation.cache import quality_of
 from orchestration.home import Home
 from orchestration.scratch import scratch_pair
 from provider_node.evidence.case import Attack, Case
-from provider_node.evidence.linking import Step, link_steps, linked_streams
 from provider_node.evidence.public import Public
-from provider_node.evidence.sealed_streams import sealed_records, sealed_streams
-from provider_node.evidence.streams import Stream, read_streams
 from provider_node.log.database import Log
-from provider_node.log.sealed import SealedRecord
 from provider_node.service.model import Model
 from splitveil.plugins import discover
 from splitveil.progress import tracked
@@ -40,41 +35,6 @@ from user_node.scheme import Scheme
 
 if TYPE_CHECKING:
     from orchestration.audit.sealed.checks import LogChecks
-
-
-@dataclass
-class _Evidence:
-    """This is one model's part of the log, lined up with the ledger."""
-
-    log: Log
-    model: Model
-    public: Public
-    blind: BlindBaseline
-    steps: list[Step]
-    sealed: dict[SealedRecord, list[Stream]]
-    streams: list[Stream]
-    sources: dict[GroundTruth, LedgerConversation]
-    unscored: list[Stream]
-    imitated: dict[Stream, ImitatedScheme] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, log: Log, model: Model, public: Public, recorded: Sequence[LedgerConversation]) -> "_Evidence":
-        turns = [digests for each in recorded for digests in each.digests.values()]
-        streams = read_streams(log, model.fingerprint, model.stack.width)
-        steps = link_steps(log, model.fingerprint, public)
-        # A wrong link must not pass for privacy, so the step that ends each turn is read whatever was linked to it.
-        streams += linked_streams(steps, log, {digests[-1] for digests in turns})
-        sealed = {each: [*sealed_streams(each, model.stack.dtype)] for each in sealed_records(log, model.fingerprint)}
-        streams += [stream for own in sealed.values() for stream in own]
-        by_digest = {digest: stream for stream in streams for digest in stream.digests}
-        sources = {align(each, by_digest, model.chat): each for each in recorded}
-        known = {digest for digests in turns for digest in digests}
-        unscored = [stream for stream in streams if stream.digests[0] not in known]
-        return cls(log, model, public, BlindBaseline(public), steps, sealed, streams, sources, unscored)
-
-    def streams_of(self, rows: Iterable[Row]) -> list[Stream]:
-        own = {stream for row in rows for truth in row.truths for stream in truth.streams}
-        return [stream for stream in self.streams if stream in own]
 
 
 class LogAuditor:
@@ -95,7 +55,7 @@ class LogAuditor:
 
     def examine(self, log: Log, model: Model, public: Public, recorded: Sequence[LedgerConversation]) -> list[Row]:
         """Attacks one model's part of the log. `recorded` is the ledger's conversations with that model."""
-        evidence, result = _Evidence.read(log, model, public, recorded), self._result
+        evidence, result = Evidence.read(log, model, public, recorded), self._result
         truths = [truth for truth in evidence.sources if truth.messages]
         self.missing_turns += sum(truth.missing_turns for truth in evidence.sources)
         name = (exposure := model_exposure(log, model.fingerprint)).model
@@ -144,25 +104,22 @@ class LogAuditor:
         if self.missing_turns:
             result.void.append(Kind.MISSING_TURNS(count=self.missing_turns))
 
-    def _imitate(self, evidence: _Evidence, truths: Sequence[GroundTruth], scratch: Scratch) -> None:
+    def _imitate(self, evidence: Evidence, truths: Sequence[GroundTruth], scratch: Scratch) -> None:
         entries = {stream: truth.entry for truth in truths for stream in truth.streams}
         if self._named and evidence.unscored:
             tail = max((each.tail for each in described(evidence.log, evidence.model.fingerprint)), default=0)
-            entries |= {
-                each: named_entry(self._named, evidence.model, each.call.split, tail) for each in evidence.unscored
-            }
+            named = cache(partial(named_entry, self._named, evidence.model, tail=tail))
+            entries |= {each: named(each.call.split) for each in evidence.unscored}
         methods: dict[str, ImitatedScheme] = {}
         for stream, entry in entries.items():
-            if (
-                method := f"{entry.settings.scheme} {entry.split} {entry.recipe} {entry.scheme_settings}"
-            ) not in methods:
+            method = f"{entry.settings.scheme} {entry.split} {entry.recipe} {entry.scheme_settings}"
+            if method not in methods:
                 methods[method] = imitate(entry, evidence.public, scratch, self._plugins)
             evidence.imitated[stream] = methods[method]
-        self._result.controls += [
-            own_key_is_read(each, evidence.public) for each in methods.values() if each.imitate_targets
-        ]
+        with_targets = (each for each in methods.values() if each.imitate_targets)
+        self._result.controls += [own_key_is_read(each, evidence.public) for each in with_targets]
 
-    def _attack(self, row: Row, rows: Sequence[Row], evidence: _Evidence, cases: Callable[..., list[Case]]) -> None:
+    def _attack(self, row: Row, rows: Sequence[Row], evidence: Evidence, cases: Callable[..., list[Case]]) -> None:
         streams, scheme = evidence.streams_of([row]), row.found
         # Where the states are the public ones of a text that says nothing of its values, that text is all there is.
         as_sent = scheme is not None and row.sends_in_clear and not has_text_to_learn(scheme)
@@ -177,7 +134,7 @@ class LogAuditor:
         row.attacked = attack_cases(cases(streams, sees_training=sees_training), self._attacks, is_read)
         row.all_read = is_read(row.attacked)
 
-    def _pool(self, rows: Sequence[Row], evidence: _Evidence, cases: Callable[..., list[Case]]) -> None:
+    def _pool(self, rows: Sequence[Row], evidence: Evidence, cases: Callable[..., list[Case]]) -> None:
         """Rows that share a method and a key are attacked again together, as copies of a prompt can be averaged."""
         streams = {row: set(evidence.streams_of([row])) for row in rows if not row.is_sealed}
         for case in cases(evidence.streams_of(streams)):
@@ -190,20 +147,16 @@ class LogAuditor:
             for row in unread:
                 row.pooled.add(attacked)
                 row.pooled_with += [each for each in sharing if each not in (row, *row.pooled_with)]
-        for row in rows:
-            if row.pooled_with:
-                row.pooled_scored = [
-                    score(each, row.pooled, evidence.blind, evidence.model.chat) for each in row.truths
-                ]
+        for row in (each for each in rows if each.pooled_with):
+            row.pooled_scored = [score(each, row.pooled, evidence.blind, evidence.model.chat) for each in row.truths]
 
-    def _score(self, row: Row, evidence: _Evidence, scratch: Scratch) -> None:
+    def _score(self, row: Row, evidence: Evidence, scratch: Scratch) -> None:
         model, public = evidence.model, evidence.public
         scored = partial(score, attacked=row.attacked, blind=evidence.blind, chat=model.chat)
         row.scored = [scored(truth) for truth in tracked(row.truths, "Scoring", public.progress)]
         # Guesses at noise name any common word somewhere, so that counts only if they read the text around it too.
-        if row.is_sealed and not any(
-            summarise(row.scored, each).beats_blind for each in ("prompt_tokens", "reply_tokens")
-        ):
+        texts = (summarise(row.scored, metric) for metric in ("prompt_tokens", "reply_tokens"))
+        if row.is_sealed and not any(each.beats_blind for each in texts):
             row.scored, row.is_noise = [scored(truth, anywhere=False) for truth in row.truths], True
         with closing(Ledger(self._home.ledger)) as ledger:
             for each in row.scored:
@@ -220,7 +173,7 @@ class LogAuditor:
                     timed_replies=timed_replies(source, times, model.chat),
                 )
 
-    def _examine_sealed(self, evidence: _Evidence, truths: Sequence[GroundTruth]) -> AttackResults:
+    def _examine_sealed(self, evidence: Evidence, truths: Sequence[GroundTruth]) -> AttackResults:
         """Returns what is read once the provider's own seed has been tried as the user's."""
         attacked, public = AttackResults(), evidence.public
         if evidence.sealed:

@@ -35,9 +35,8 @@ def read_unscored(
         return reproduced(stream, results.guess("matching", stream)) >= EXACT * len(stream)
 
     def attack(case: Case) -> None:
-        attacked.add(
-            own := attack_cases([case], attacks, lambda found: all(is_exact(each, found) for each in case.streams))
-        )
+        own = attack_cases([case], attacks, lambda found: all(is_exact(each, found) for each in case.streams))
+        attacked.add(own)
         scores = {
             name: sum(sum(_held_out_hits(stream, own.guess(name, stream), public.chat)) for stream in case.streams)
             for name in own.guesses
