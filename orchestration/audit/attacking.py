@@ -19,11 +19,32 @@ from splitveil.progress import tracked
 
 # An attack that is in neither list is a researcher's own. It runs with the first, so that it always gets a figure.
 ALWAYS = ("returned", "nearest", "inverter", "matching")
-CHEAPEST_FIRST = tuple(
-    """inverter-centred averaging known-plaintext predictions training-log training-text prototypes transformer
-    transformer-centred inverter-deep inverter-deep-centred beamclean beamclean-reply transformer-deep
-    transformer-deep-centred imitation imitation-single likelihood completion echo last-state state-search alignment
-    imitation-causal known-target""".split()  # noqa: SIM905
+CHEAPEST_FIRST = (
+    "inverter-centred",
+    "averaging",
+    "known-plaintext",
+    "predictions",
+    "training-log",
+    "training-text",
+    "prototypes",
+    "transformer",
+    "transformer-centred",
+    "inverter-deep",
+    "inverter-deep-centred",
+    "beamclean",
+    "beamclean-reply",
+    "transformer-deep",
+    "transformer-deep-centred",
+    "imitation",
+    "imitation-single",
+    "likelihood",
+    "completion",
+    "echo",
+    "last-state",
+    "state-search",
+    "alignment",
+    "imitation-causal",
+    "known-target",
 )
 
 

@@ -9,6 +9,7 @@ from orchestration.audit.result import METRICS, SECRET_METRICS, AuditResult, Rec
 from orchestration.audit.rows import Row, labels
 from orchestration.audit.scoring.cross_conversation import credited, values_read, without_repeats
 from orchestration.audit.scoring.mentions import Mentions
+from orchestration.audit.scoring.outcomes import outcomes
 from orchestration.audit.scoring.scheme_result import scheme_result
 from orchestration.audit.scoring.statistics import summarise
 from orchestration.audit.verdict import in_words, judge
@@ -25,6 +26,7 @@ def conclude(result: AuditResult, rows: Sequence[Row], inference: InferenceAudit
         pooled = _pooled(row)
         row.scored = [credited(each, read[row]) for each in row.scored]
         row.scored = row.scored if row.is_noise else without_repeats(row.scored)
+        row.outcomes = list(outcomes(row))
         own = result.schemes[label] = scheme_result(row)
         if pooled:
             own.pooled, own.pooled_with = pooled, [named[other] for other in row.pooled_with]

@@ -8,7 +8,8 @@ from types import FunctionType
 from typing import Any, Protocol
 
 from orchestration.audit.attacking import AttackResults
-from orchestration.audit.scoring.ground_truth import GroundTruth
+from orchestration.audit.result import SecretOutcome
+from orchestration.audit.scoring.ground_truth import GroundTruth, Secret
 from orchestration.audit.scoring.hits import ScoredConversation
 from splitveil.errors import BadInput
 from user_node.policy import Policy
@@ -42,6 +43,7 @@ class Row:
     attacked: AttackResults = field(default_factory=AttackResults)
     all_read: bool = False
     scored: list[ScoredConversation] = field(default_factory=list)
+    outcomes: list[dict[Secret, SecretOutcome]] = field(default_factory=list)  # There is one for each of `scored`.
     is_noise: bool = False  # True if it is sealed and no attack read its text, so that a match elsewhere is luck.
     pooled_with: list["Row"] = field(default_factory=list)  # These rows share its method and key.
     pooled: AttackResults = field(default_factory=AttackResults)

@@ -146,7 +146,8 @@ def warnings(row: SchemeResult, fit: Fit) -> Iterator[Finding]:
     if partly := [each for each in row.each_secret if each.partly_read]:
         yield Kind.PARTLY_READ(values=_values(partly))
     if also := [each for each in row.each_secret if each.also_under]:
-        yield Kind.ALSO_READ(values=_values(also), rows=[*{label: 0 for each in also for label in each.also_under}])
+        sources = dict.fromkeys(label for each in also for label in each.also_under)
+        yield Kind.ALSO_READ(values=_values(also), rows=list(sources))
     for metric, pooled in row.pooled.items():
         share = Share(pooled.recovered or 0, pooled.low or 0, pooled.high or 1)
         yield Kind.POOLED(rows=row.pooled_with, share=share, metric=metric.replace("_", " "))

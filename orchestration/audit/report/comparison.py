@@ -11,7 +11,6 @@ from orchestration.audit.result import SchemeResult, SecretOutcome
 from orchestration.audit.rows import Row
 from orchestration.audit.scoring.ground_truth import AlignedMessage, Secret, Segment
 from orchestration.audit.scoring.hits import segment_hits, text_read
-from orchestration.audit.scoring.outcomes import outcomes
 from splitveil.model.chat import ChatFormat
 from user_node.messages.spans import Span
 
@@ -57,7 +56,7 @@ class _Mark(NamedTuple):
 def compare(row: Row, result: SchemeResult) -> list[Comparison]:
     """Shows a row's best attack on prompts beside each prompt, and its best on replies beside each reply."""
     comparisons = []
-    for each, own in zip(row.scored, outcomes(row), strict=True):
+    for each, own in zip(row.scored, row.outcomes, strict=True):
         messages = []
         for aligned in each.truth.messages:
             attack = (result.reply_tokens if aligned.is_reply else result.prompt_tokens).attack or ""

@@ -24,7 +24,6 @@ from orchestration.audit.rows import Row, about
 from orchestration.audit.scoring.diagnostics import rank_metrics, summarise_links
 from orchestration.audit.scoring.hits import ScoredConversation, segment_hits
 from orchestration.audit.scoring.mentions import readable_text
-from orchestration.audit.scoring.outcomes import outcomes
 from orchestration.audit.scoring.speed import summarise_speed
 from orchestration.audit.scoring.statistics import attack_intervals, hit_matrix, summarise
 
@@ -63,7 +62,7 @@ def scheme_result(row: Row) -> SchemeResult:
         ranks=rank_metrics(ranks),
         ranked_tokens=len(ranks),
         each_secret=[
-            own[secret] for each, own in zip(scored, outcomes(row), strict=True) for secret in each.truth.secrets
+            own[secret] for each, own in zip(scored, row.outcomes, strict=True) for secret in each.truth.secrets
         ],
         readable=readable,
         by_position=by_position,
