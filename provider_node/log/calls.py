@@ -1,11 +1,12 @@
 """Writing the rows of the calls that a provider is serving."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Sequence
 from itertools import count
 
 from google.protobuf.message import Message
 
-from provider_node.log.database import Log
+from provider_node.log.database import Log, Row, row_of
 from splitveil.errors import Fault
 from splitveil.storage.limits import LOG
 from splitveil.wire.transport import OverLimit
@@ -19,11 +20,11 @@ class CallLog:
         self._call: int | None = None
 
     def __call__(self, direction: str, message: Message | str) -> None:
-        note_together(direction, {self: message})
+        note_together([(self, time.time(), direction, message)])
 
-    def next_place(self) -> tuple[int, int]:
+    def row(self, when: float, direction: str, message: Message | str) -> Row:
         self._call = self._call or self._open_call()
-        return self._call, next(self._sequence)
+        return row_of(self._call, next(self._sequence), when, direction, message)
 
     def check_room(self) -> None:
         LOG.check(self.log.path.parent)
@@ -33,11 +34,11 @@ class CallLog:
             self.log.end_call(self._call)
 
 
-def note_together(direction: str, messages: Mapping[CallLog, Message | str]) -> None:
-    """Logs a message of each of several calls, in one write."""
+def note_together(entries: Sequence[tuple[CallLog, float, str, Message | str]]) -> None:
+    """Logs messages of several calls in one write. Each comes after its call, its time and its direction."""
     try:
-        if messages:
-            next(iter(messages)).log.add_all(direction, [(*own.next_place(), each) for own, each in messages.items()])
+        if entries:
+            entries[0][0].log.add_all([own.row(when, direction, message) for own, when, direction, message in entries])
     except OverLimit:
         raise
     except Fault as error:

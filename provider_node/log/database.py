@@ -67,6 +67,14 @@ class Header(NamedTuple):
     size: int  # of the body
 
 
+Row = tuple[int, int, float, str, bytes]
+
+
+def row_of(call: int, sequence: int, when: float, direction: str, message: Message | str) -> Row:
+    body = message.encode() if isinstance(message, str) else message.SerializeToString()
+    return call, sequence, when, direction, body
+
+
 class Log(Store):
     def __init__(self, path: Path, read_only: bool = False) -> None:
         if read_only and not path.is_file():
@@ -104,15 +112,9 @@ class Log(Store):
         self.in_use.release(call)
 
     def add(self, call: int, sequence: int, direction: str, message: Message | str) -> None:
-        self.add_all(direction, [(call, sequence, message)])
+        self.add_all([row_of(call, sequence, time.time(), direction, message)])
 
-    def add_all(self, direction: str, messages: Sequence[tuple[int, int, Message | str]]) -> None:
-        """Each message comes after its call and its place in that call."""
-        now = time.time()
-        rows = [
-            (call, sequence, now, direction, each.encode() if isinstance(each, str) else each.SerializeToString())
-            for call, sequence, each in messages
-        ]
+    def add_all(self, rows: Sequence[Row]) -> None:
         self._append("messages", rows)
 
     def models(self) -> dict[str, tuple[str, str]]:

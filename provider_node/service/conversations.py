@@ -2,7 +2,8 @@
 
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -13,7 +14,7 @@ from provider_node.service.quotas import Lease
 from splitveil.errors import BadInput
 from splitveil.v1 import provider_pb2 as wire
 from splitveil.wire.authenticator import Caller
-from splitveil.wire.codec import continues, end_of
+from splitveil.wire.steps import FAILED, continues, end_of, joined, steps_in
 
 
 @dataclass(eq=False)
@@ -33,7 +34,9 @@ class Conversation:
             raise self.failure
 
 
+Steps = Sequence[tuple[int, wire.ConverseRequest]]  # each after its conversation's handle
 Taken = dict[Conversation, wire.ConverseRequest]
+Replies = dict[Conversation, wire.ConverseReply]
 
 
 class Conversations:
@@ -57,53 +60,90 @@ class Conversations:
             opens = not conversation.end
             if not opens and not continues(request, conversation.end):
                 conversation.note.check_room()  # A reply that has begun may end, and a new turn is refused.
-            (reply,) = self._answer({conversation: request}).values()
+            (reply,) = self._answer({conversation: request}, request.states).values()
             conversation.note("reply", reply)
         if opens:  # The log does without it, so that equal conversations leave equal rows.
             reply.conversation = conversation.handle
         return reply
 
-    def decode(
-        self, caller: Caller, steps: Sequence[wire.DecodeRequest.Step], note_stray: CallLog
-    ) -> dict[int, wire.ConverseReply]:
+    def decode(self, caller: Caller, request: wire.DecodeRequest, note_stray: CallLog) -> wire.DecodeReply:
+        if not request.HasField("batch"):
+            steps = [(step.conversation, step.request) for step in request.steps]
+            replies = zip(steps, self._replies(caller, steps, note_stray), strict=True)
+            return wire.DecodeReply(replies={handle: reply for (handle, _), reply in replies if reply is not None})
+        batch, tokens = request.batch, list[int]()
+        try:
+            if request.steps:
+                raise BadInput("a Decode call holds either a batch or separate steps")
+            steps = list(zip(batch.conversations, steps_in(batch), strict=True))
+        except BadInput:  # The provider has seen these states all the same.
+            for each in (wire.ConverseRequest(states=batch.states), *(step.request for step in request.steps)):
+                note_stray("request", each)
+            raise
+        for guesses, reply in zip(batch.guesses, self._replies(caller, steps, note_stray, batch.states), strict=True):
+            tokens += [FAILED] * (1 + guesses) if reply is None else [reply.token, *reply.after_guesses]
+        return wire.DecodeReply(tokens=tokens)
+
+    def _replies(
+        self, caller: Caller, steps: Steps, note_stray: CallLog, rows: wire.Tensor | None = None
+    ) -> list[wire.ConverseReply | None]:
         """Each step is logged in its own conversation's call. One that fails has no reply, and ends that call."""
         taken: Taken = {}
+        owners: list[Conversation | None] = []
+        arrived, replies = time.time(), Replies()
         try:
-            for step in steps:
-                own = self._open.get(step.conversation)
+            for handle, request in steps:
+                own = self._open.get(handle)
                 if own and own.caller == caller and not own.failure and own.busy.acquire(blocking=False):
-                    taken[own] = step.request
+                    taken[own] = request
+                    owners.append(own)
                 else:
-                    note_stray("request", step.request)
-            note_together("request", {own.note: request for own, request in taken.items()})
-            alike, replies = dict[tuple[int, str], Taken](), dict[Conversation, wire.ConverseReply]()
-            for own, request in taken.items():
-                if continues(request, own.end) and not request.top and not own.route.HasField("leave"):
-                    alike.setdefault((own.route.enter, request.states.dtype), {})[own] = request
-                else:
-                    own.failure = BadInput("a Decode call holds only the next steps of replies, which ask for a token")
-            for batch in alike.values():
-                replies |= self._answer_the_sound(batch)
-            note_together("reply", {own.note: reply for own, reply in replies.items()})
+                    note_stray("request", request)
+                    owners.append(None)
+            for batch in _alike(taken):
+                replies |= self._answer_the_sound(batch, rows if len(batch) == len(steps) else None)
         finally:
-            for own in taken:
-                own.busy.release()
-        return {own.handle: reply for own, reply in replies.items()}
+            _log_and_release(taken, arrived, replies)
+        return [replies.get(own) if own else None for own in owners]
 
-    def _answer_the_sound(self, batch: Taken) -> dict[Conversation, wire.ConverseReply]:
+    def _answer_the_sound(self, batch: Taken, rows: wire.Tensor | None = None) -> Replies:
         """A step can be repeated, so a batch that fails is run again step by step, and only the bad ones fail."""
         try:
-            return self._answer(batch)
+            return self._answer(batch, rows or joined([request.states for request in batch.values()]))
         except Exception as error:
             if len(batch) == 1:
                 next(iter(batch)).failure = error
                 return {}
         return dict(pair for own in batch for pair in self._answer_the_sound({own: batch[own]}).items())
 
-    def _answer(self, batch: Taken) -> dict[Conversation, wire.ConverseReply]:
-        replies = self._decoder.answer(next(iter(batch)).route, list(batch.values()), [own.lease for own in batch])
-        answered = {}
-        for (own, request), reply in zip(batch.items(), replies, strict=True):
+    def _answer(self, batch: Taken, rows: wire.Tensor) -> Replies:
+        route, hooked = next(iter(batch)).route, self._hooks.on("token")
+        replies = self._decoder.answer(route, list(batch.values()), [own.lease for own in batch], rows)
+        answered = dict(zip(batch, replies, strict=True))
+        for own, request in batch.items():
             own.end = end_of(request)
-            answered[own] = self._hooks.apply("token", own.caller.name, own.route.enter, request, reply)
+            if hooked:
+                answered[own] = self._hooks.apply("token", own.caller.name, route.enter, request, answered[own])
         return answered
+
+
+def _alike(taken: Taken) -> Iterable[Taken]:
+    """Groups the steps that can run together, and fails those that do not belong in a Decode call."""
+    alike: dict[tuple[int, str], Taken] = {}
+    for own, request in taken.items():
+        if continues(request, own.end) and not request.top and not own.route.HasField("leave"):
+            alike.setdefault((own.route.enter, request.states.dtype), {})[own] = request
+        else:
+            own.failure = BadInput("a Decode call holds only the next steps of replies, which ask for a token")
+    return alike.values()
+
+
+def _log_and_release(taken: Taken, arrived: float, replies: Replies) -> None:
+    """The requests and their replies go in one write, which takes as long as either would."""
+    try:
+        now = time.time()
+        requests = [(own.note, arrived, "request", request) for own, request in taken.items()]
+        note_together([*requests, *((own.note, now, "reply", reply) for own, reply in replies.items())])
+    finally:
+        for own in taken:
+            own.busy.release()

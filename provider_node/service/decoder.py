@@ -13,7 +13,8 @@ from splitveil.model.fast.runner import Step
 from splitveil.model.sampling import OVERFLOW, check_sampling, sample
 from splitveil.model.slice import ModelSlice
 from splitveil.v1 import provider_pb2 as wire
-from splitveil.wire.codec import check_given, end_of, is_finite, joined, pack, unpack_as
+from splitveil.wire.codec import check_given, is_finite, pack, unpack_as
+from splitveil.wire.steps import end_of
 
 OVERFLOWS = "these states make the model overflow"
 
@@ -23,14 +24,17 @@ class Decoder:
         self._stack, self._model_info, self._engine = stack, model_info, engine
 
     def answer(
-        self, route: wire.Route, requests: Sequence[wire.ConverseRequest], leases: Sequence[Lease]
+        self, route: wire.Route, requests: Sequence[wire.ConverseRequest], leases: Sequence[Lease], rows: wire.Tensor
     ) -> list[wire.ConverseReply]:
-        """Runs one step of any kind, or several that ask only for tokens. It raises if any of them is bad."""
+        """Runs one step of any kind, or several that ask only for tokens. It raises if any of them is bad.
+
+        `rows` has the states of them all.
+        """
         (first_layer, end_layer), first = self.layers(route), requests[0]
         samples = end_layer is None and not first.top
         if not samples:
             check_given(self._model_info, "logprobs" if end_layer is None else "states")
-        states = unpack_as(joined([request.states for request in requests]), "states", (None, self._stack.width))
+        states = unpack_as(rows, "states", (None, self._stack.width))
         steps = [self._admit(*each, first_layer, end_layer) for each in zip(requests, leases, strict=True)]
         output = self._engine.run(Route(self._stack, first_layer, end_layer, samples), steps, states)
         if end_layer is not None:
@@ -46,21 +50,22 @@ class Decoder:
 
     def _admit(self, request: wire.ConverseRequest, lease: Lease, first_layer: int, end_layer: int | None) -> Step:
         kv_cache, start, size = lease.kv_cache, request.start, request.states.shape[0]
-        if start > len(kv_cache):
-            raise BadInput(f"a step starts at position {start}, but only {len(kv_cache)} are cached")
+        if start > (cached := len(kv_cache)):
+            raise BadInput(f"a step starts at position {start}, but only {cached} are cached")
         self._check_sizes(1, end := start + size, request.top, self._model_info.context)
         check_sampling(sampling := request.sampling)
-        self._check_guesses(request, size, end_layer)
-        if start and first_layer < self._stack.depth and (switch := self._stack.switch_between(len(kv_cache), end)):
+        if guesses := request.guesses:
+            self._check_guesses(request, size, end_layer)
+        if start and (switch := self._stack.switch_between(cached, end)) and first_layer < self._stack.depth:
             raise BadInput(f"this model rotates all positions anew past {switch}, so a step across that starts at 0")
         lease.cover(end)
         kv_cache.rewind(start)
-        return Step(kv_cache, size, 1 + request.guesses, sampling)
+        return Step(kv_cache, size, 1 + guesses, sampling)
 
     def _check_guesses(self, request: wire.ConverseRequest, positions: int, end_layer: int | None) -> None:
         if request.guesses > (most := self._model_info.max_guesses):
             raise BadInput(f"a step may hold at most {most} guesses")
-        if request.guesses and (positions != 1 + request.guesses or request.top or end_layer is not None):
+        if positions != 1 + request.guesses or request.top or end_layer is not None:
             raise BadInput("a step with guesses has one state before them, and asks only for tokens")
 
     def step(self, request: wire.StepRequest, lease: Lease) -> wire.StepReply:
@@ -83,7 +88,7 @@ class Decoder:
         if len(states) > 1 or request.top or request.route.HasField("leave"):
             raise BadInput("a step that asks for a token has one row, and asks for nothing else")
         whole = wire.ConverseRequest(states=pack(states[0]), sampling=request.sampling)
-        return wire.StepReply(token=self.answer(request.route, [whole], [lease])[0].token)
+        return wire.StepReply(token=self.answer(request.route, [whole], [lease], whole.states)[0].token)
 
     def gradient(self, request: wire.GradientRequest) -> wire.GradientReply:
         check_given(self._model_info, "gradients")

@@ -98,6 +98,7 @@ class Model:
             max_positions=MAX_POSITIONS,
             max_top=MAX_TOP,
             max_guesses=config.limits.guesses,
+            takes_batches=True,
             share_version=int.from_bytes(hashlib.sha256(b"".join(self._fixed_parts.values())).digest()[:8]),
         )
 

@@ -1,4 +1,4 @@
-"""The provider's gRPC service logs each message before it acts on it, or before it sends it."""
+"""The provider's gRPC service logs each request and each reply before that reply leaves."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -88,9 +88,9 @@ class ProviderService(provider_pb2_grpc.ProviderServicer):
     def Decode(self, request: wire.DecodeRequest, context: grpc.ServicerContext) -> wire.DecodeReply:
         """It has no call of its own in the log, unless a step names no open conversation."""
         with self._logged("Converse", context, replies_only=True) as (note, caller):
-            if len(request.steps) > self.model_info.limits.conversations:
+            if len(request.steps) + len(request.batch.conversations) > self.model_info.limits.conversations:
                 raise BadInput("a Decode call holds more steps than this client may have conversations")
-            return wire.DecodeReply(replies=self._conversations.decode(caller, request.steps, note))
+            return self._conversations.decode(caller, request, note)
 
     def Step(self, requests: Iterable[wire.StepRequest], context: grpc.ServicerContext) -> Iterator[wire.StepReply]:
         with self._logged("Step", context) as (note, caller):

@@ -168,6 +168,7 @@ class DescribeReply(_message.Message):
     LIMITS_FIELD_NUMBER: _builtins.int
     SAMPLING_FIELD_NUMBER: _builtins.int
     MAX_GUESSES_FIELD_NUMBER: _builtins.int
+    TAKES_BATCHES_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     model: _builtins.str
     """SHA-256 of the family, vocabulary and weights, in hex"""
@@ -199,6 +200,8 @@ class DescribeReply(_message.Message):
     """the scheme and split that the model was trained for, if any, as in "mixed 2" """
     max_guesses: _builtins.int
     """the most guesses in a Converse request"""
+    takes_batches: _builtins.bool
+    """a Decode call may hold a `batch`"""
     @_builtins.property
     def stop_tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -237,10 +240,11 @@ class DescribeReply(_message.Message):
         limits: Global___Limits | None = ...,
         sampling: Global___Sampling | None = ...,
         max_guesses: _builtins.int = ...,
+        takes_batches: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["limits", b"limits", "sampling", b"sampling"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "limits", b"limits", "max_guesses", b"max_guesses", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "sampling", b"sampling", "share_version", b"share_version", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "tail", b"tail", "trained_for", b"trained_for", "vocabulary", b"vocabulary", "width", b"width", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cacheable", b"cacheable", "context", b"context", "depth", b"depth", "dtype", b"dtype", "head_shared", b"head_shared", "limits", b"limits", "max_guesses", b"max_guesses", "max_positions", b"max_positions", "max_top", b"max_top", "model", b"model", "name", b"name", "parameters", b"parameters", "protocol", b"protocol", "sampling", b"sampling", "share_version", b"share_version", "shared_parameters", b"shared_parameters", "split", b"split", "stop_tokens", b"stop_tokens", "tail", b"tail", "takes_batches", b"takes_batches", "trained_for", b"trained_for", "vocabulary", b"vocabulary", "width", b"width", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -471,7 +475,55 @@ class ConverseReply(_message.Message):
 Global___ConverseReply: _TypeAlias = ConverseReply  # noqa: Y015
 
 @_typing.final
+class DecodeBatch(_message.Message):
+    """A batch holds the next step of several conversations. Each list has an entry for each step, with the meaning that
+    it has in a ConverseRequest.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONVERSATIONS_FIELD_NUMBER: _builtins.int
+    STARTS_FIELD_NUMBER: _builtins.int
+    GUESSES_FIELD_NUMBER: _builtins.int
+    TAKEN_FIELD_NUMBER: _builtins.int
+    SAMPLINGS_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def conversations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def guesses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def taken(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def samplings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sampling]: ...
+    @_builtins.property
+    def states(self) -> Global___Tensor:
+        """[rows, width]: each step's state, followed by its guesses"""
+
+    def __init__(
+        self,
+        *,
+        conversations: _abc.Iterable[_builtins.int] | None = ...,
+        starts: _abc.Iterable[_builtins.int] | None = ...,
+        guesses: _abc.Iterable[_builtins.int] | None = ...,
+        taken: _abc.Iterable[_builtins.int] | None = ...,
+        samplings: _abc.Iterable[Global___Sampling] | None = ...,
+        states: Global___Tensor | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["states", b"states"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversations", b"conversations", "guesses", b"guesses", "samplings", b"samplings", "starts", b"starts", "states", b"states", "taken", b"taken"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DecodeBatch: _TypeAlias = DecodeBatch  # noqa: Y015
+
+@_typing.final
 class DecodeRequest(_message.Message):
+    """It holds either a batch, which is quicker, or separate steps."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -498,16 +550,20 @@ class DecodeRequest(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     STEPS_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___DecodeRequest.Step]: ...
+    @_builtins.property
+    def batch(self) -> Global___DecodeBatch: ...
     def __init__(
         self,
         *,
         steps: _abc.Iterable[Global___DecodeRequest.Step] | None = ...,
+        batch: Global___DecodeBatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -543,18 +599,24 @@ class DecodeReply(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     REPLIES_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def replies(self) -> _containers.MessageMap[_builtins.int, Global___ConverseReply]:
-        """by conversation"""
+        """to separate steps, by conversation"""
+
+    @_builtins.property
+    def tokens(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """to a batch: the token that follows each row, or -1 in a step that failed"""
 
     def __init__(
         self,
         *,
         replies: _abc.Mapping[_builtins.int, Global___ConverseReply] | None = ...,
+        tokens: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["replies", b"replies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["replies", b"replies", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import torch
@@ -29,31 +28,12 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def pack(tensor: Tensor) -> wire.Tensor:
-    return _packed(dtype_name(tensor.dtype), tensor.shape, _bits(tensor).tobytes())
+    return pack_bytes(dtype_name(tensor.dtype), tensor.shape, _bits(tensor).tobytes())
 
 
-def pack_apart(tensor: Tensor, sizes: Sequence[int]) -> list[wire.Tensor]:
-    """Gives what `pack` does for each run of so many rows."""
-    dtype, bits, spans = dtype_name(tensor.dtype), _bits(tensor), pairwise(accumulate(sizes, initial=0))
-    return [_packed(dtype, (end - start, *bits.shape[1:]), bits[start:end].tobytes()) for start, end in spans]
-
-
-def _packed(dtype: str, shape: Sequence[int], data: bytes) -> wire.Tensor:
+def pack_bytes(dtype: str, shape: Sequence[int], data: bytes) -> wire.Tensor:
     chunks = [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
     return wire.Tensor(dtype=dtype, shape=shape, chunks=chunks)
-
-
-def joined(parts: Sequence[wire.Tensor]) -> wire.Tensor:
-    """Puts the rows of several tensors, each of which has some, into one that is then unpacked and checked once."""
-    if len(parts) == 1:
-        return parts[0]
-    data = [b"".join(part.chunks) for part in parts]
-    # A part with bytes to spare would otherwise lend them to the next.
-    forms = {(part.dtype, len(own) / part.shape[0], *part.shape[1:]) for part, own in zip(parts, data, strict=True)}
-    if len(forms) > 1:
-        raise BadInput("these tensors' rows differ in form")
-    shape = sum(part.shape[0] for part in parts), *parts[0].shape[1:]
-    return wire.Tensor(dtype=parts[0].dtype, shape=shape, chunks=data)
 
 
 def unpack(packed: wire.Tensor) -> Tensor:
@@ -147,16 +127,6 @@ def _clutter(piece: Message) -> int:
 def check_size(size: int, most_bytes: int) -> None:
     if size > most_bytes:
         raise BadInput(f"a message may hold at most {most_bytes >> 20} MiB")
-
-
-def end_of(step: wire.ConverseRequest) -> int:
-    """Gives the position that follows a step's states, without its guesses."""
-    return step.start + step.states.shape[0] - step.guesses
-
-
-def continues(step: wire.ConverseRequest, end: int) -> bool:
-    """Says whether this is the next step of a reply whose last step had this `end_of`."""
-    return 0 < step.start == end + step.taken and step.states.shape[:1] == [1 + step.guesses]
 
 
 def chain(previous: bytes, request: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """Steps of several conversations in one Decode call are logged, answered and refused as they would be alone."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -14,17 +15,20 @@ from orchestration.audit.scoring.ground_truth import align
 from provider_node.evidence.streams import digests_of, read_streams
 from provider_node.log.methods import CallKind
 from provider_node.service.config import ProviderConfig
-from splitveil.errors import BadInput
+from splitveil.errors import BadInput, Fault
 from splitveil.model.engine import Engine
 from splitveil.storage.limits import LOG
 from splitveil.v1 import provider_pb2 as wire
 from splitveil.wire.codec import pack
+from splitveil.wire.steps import FAILED
 from splitveil.wire.transport import OverLimit
 from user_node.backend import ReplyOptions, SentMessage
 from user_node.messages.marks import Marked
+from user_node.remote import batcher
 from user_node.remote.link import ConverseStream
 from user_node.remote.provider import Provider
 from user_node.split import speculation
+from user_node.split.loops import LoopWatch
 from user_node.text import Outgoing, Restorer
 
 GREEDY = wire.Sampling()
@@ -42,6 +46,13 @@ def step(stream, start, states):
     )
 
 
+def batch_of(streams, start, states, **others):
+    zeros = [0] * len(streams)
+    columns = {"starts": [start] * len(streams), "guesses": zeros, "taken": zeros, "samplings": [GREEDY] * len(streams)}
+    columns |= {"conversations": [each.handle for each in streams], "states": states}
+    return wire.DecodeRequest(batch=wire.DecodeBatch(**columns | others))
+
+
 def test_conversations_at_once_share_calls_and_get_their_own_replies_and_their_own_rows(client, log):
     def say(number, together=None):
         with client.conversation(scheme="plain", max_new_tokens=20, temperature=1, seed=number) as chat:
@@ -53,7 +64,7 @@ def test_conversations_at_once_share_calls_and_get_their_own_replies_and_their_o
             return chat.turns[0].reply
 
     sizes, decode = [], client.remote.stub.Decode
-    client.remote.stub.Decode = lambda request: sizes.append(len(request.steps)) or decode(request)
+    client.remote.stub.Decode = lambda request: sizes.append(len(request.batch.conversations)) or decode(request)
     alone, together = list(map(say, range(6))), threading.Barrier(6)
     assert not sizes
     with ThreadPoolExecutor(6) as threads:
@@ -69,7 +80,7 @@ def test_conversations_at_once_share_calls_and_get_their_own_replies_and_their_o
 @pytest.fixture
 def crowded(client, monkeypatch):
     """Each reply goes through the batcher, which runs ahead to its end."""
-    monkeypatch.setattr(speculation, "AHEAD_SECONDS", 1000)
+    monkeypatch.setattr(batcher, "WAKE_SECONDS", 1000)
 
     def crowd():
         client.remote.replying |= set(range(speculation.AHEAD_FROM))
@@ -100,6 +111,79 @@ def test_a_batcher_that_runs_ahead_sends_the_very_same_requests(client, log, cro
     assert all(len(pieces) <= 3 for pieces in ahead) and len(alone[0]) > 10
     assert choices or any(wire.ConverseRequest.FromString(body).taken for body in second)
     assert list(client._ledger.requests(1)) == list(client._ledger.requests(2))
+
+
+@pytest.mark.parametrize("wake_seconds", [0, 0.002])
+def test_requests_in_mixed_dtypes_are_the_same_however_often_readers_are_woken(
+    client, log, crowded, monkeypatch, wake_seconds
+):
+    monkeypatch.setattr(speculation, "IN_A_BATCH", speculation.ALONE)
+    choices = [{"temperature": heat, "wire": dtype} for heat in (0, 1) for dtype in (None, "bfloat16", "float16")]
+    alone, sent = [joined(talk(client, **each)) for each in choices], requests(log)
+    crowded()
+    monkeypatch.setattr(batcher, "WAKE_SECONDS", wake_seconds)
+    with ThreadPoolExecutor(len(choices)) as threads:
+        assert list(threads.map(lambda each: joined(talk(client, **each)), choices)) == alone
+    assert sorted(requests(log)[len(sent) :]) == sorted(sent)
+
+
+def test_a_reader_gets_its_text_while_the_provider_has_the_next_step(client, crowded, monkeypatch):
+    crowded()
+    monkeypatch.setattr(batcher, "WAKE_SECONDS", 0)
+    decode, read, waits = client.remote.stub.Decode, threading.Event(), []
+
+    def held_from_the_second(request):
+        waits.append(not waits or read.wait(30))
+        return decode(request)
+
+    client.remote.stub.Decode = held_from_the_second
+    with client.conversation(scheme="plain", max_new_tokens=6, temperature=1, seed=1) as chat:
+        for _ in chat.stream("Hello"):
+            if len(chat.backend._tokens) > 1:
+                read.set()
+    assert len(waits) > 1 and all(waits)
+
+
+def test_the_batcher_stops_if_a_reader_stays_away(client, crowded, monkeypatch):
+    crowded()
+    monkeypatch.setattr(batcher, "WAKE_SECONDS", 0.05)
+    decode, calls = client.remote.stub.Decode, []
+    client.remote.stub.Decode = lambda request: calls.append(time.sleep(0.005)) or decode(request)
+    with client.conversation(scheme="plain", max_new_tokens=90, temperature=1, seed=1) as chat:
+        pieces = chat.stream("Hello")
+        next(pieces), next(pieces)
+        run = chat.backend._link._stream._run
+        assert run.held.acquire(timeout=30)
+        run.held.release()
+        assert len(calls) <= 24
+        list(pieces)
+        assert chat.turns[0].reply_tokens > 24
+
+
+def test_a_reply_that_loops_is_cut_at_the_same_token_and_the_conversation_goes_on(client, log, crowded, monkeypatch):
+    monkeypatch.setattr(LoopWatch, "loops_with", lambda watch, token: next(counted) % 10 == 9)
+    counted = iter(range(1000))
+    alone = talk(client, temperature=1)
+    crowded()
+    monkeypatch.setattr(batcher, "WAKE_SECONDS", 0.005)
+    assert joined(talk(client, temperature=1)) == joined(alone)
+    for recorded, call in zip(client._ledger, log.calls(CallKind.CONVERSATION), strict=True):
+        assert [*recorded.digests[0], *recorded.digests[1]] == list(digests_of(log, call))
+
+
+def test_a_provider_that_takes_no_batches_gets_each_step_in_its_conversations_call(client, crowded):
+    alone = talk(client, temperature=1)
+    crowded()
+    client.remote.model_info.takes_batches, client.remote.stub.Decode = False, None
+    assert joined(talk(client, temperature=1)) == joined(alone)
+
+
+@pytest.mark.parametrize("tokens", [[], [1, 2], [1 << 30]])
+def test_a_malformed_reply_to_a_batch_is_refused(client, crowded, tokens):
+    crowded()
+    client.remote.stub.Decode = lambda request: wire.DecodeReply(tokens=tokens)
+    with pytest.raises(Fault, match="sent a malformed reply"):
+        talk(client, temperature=1)
 
 
 def test_nothing_is_sent_past_a_stop_string(client, log, crowded):
@@ -173,6 +257,46 @@ def test_one_bad_step_in_a_call_fails_only_its_conversation(client, tiny, cause)
     assert {own: reply.token for own, reply in replies.items()} == {first.handle: expected[0], last.handle: expected[2]}
     with pytest.raises(BadInput, match=cause):
         broken.exchange(4, ROW, GREEDY)
+
+
+@pytest.mark.parametrize("cause", ["must be finite", "temperature", "only the next steps"])
+def test_one_bad_step_in_a_batch_fails_only_its_conversation(client, cause):
+    states = torch.randn(3, 4, WIDTH)
+    expected = [opened(client.remote, each[:3]).exchange(3, each[3:], GREEDY) for each in states]
+    streams = [opened(client.remote, each[:3]) for each in states]
+    if cause == "must be finite":
+        states[1, 3, 0] = torch.inf
+    request = batch_of(streams, 3, pack(states[:, 3]))
+    if cause == "temperature":
+        request.batch.samplings[1].temperature = -1
+    if cause == "only the next steps":
+        request.batch.starts[1] = 1
+    assert client.remote.stub.Decode(request).tokens == [expected[0], FAILED, expected[2]]
+    with pytest.raises(BadInput, match=cause):
+        streams[1].exchange(4, ROW, GREEDY)
+
+
+MALFORMED = [
+    {"starts": [1]},
+    {"guesses": [0, 1 << 31]},
+    {"states": wire.Tensor()},
+    {"states": pack(torch.ones(3, WIDTH))},
+    {"states": pack(torch.ones(2, 0))},
+    {"states": pack(torch.ones(2, 1, WIDTH))},
+    {"states": wire.Tensor(dtype="float32", shape=[2, WIDTH], chunks=[bytes(4 * WIDTH)])},
+    {"states": wire.Tensor(dtype="complex", shape=[2, WIDTH], chunks=[bytes(8 * WIDTH)])},
+]
+
+
+def test_a_malformed_batch_is_refused_and_its_states_are_logged(client, log):
+    streams, sound = [opened(client.remote, ROW) for _ in range(2)], pack(torch.ones(2, WIDTH))
+    for flaw in MALFORMED:
+        request = batch_of(streams, 1, **{"states": sound} | flaw)
+        with pytest.raises(grpc.RpcError, match="a batch's"):
+            client.remote.stub.Decode(request)
+        seen, failure = log.records(log.calls()[-1])
+        assert seen.message().states == request.batch.states and failure.direction == "failure"
+    assert min(client.remote.stub.Decode(batch_of(streams, 1, sound)).tokens) >= 0
 
 
 def test_a_step_cannot_make_up_for_its_missing_bytes_with_anothers(client):

@@ -15,9 +15,14 @@ from splitveil.files import write_private
 from splitveil.v1.provider_pb2 import Sampling
 from user_node.client import Client
 from user_node.remote.link import ConverseStream
-from user_node.split.speculation import ALONE, IN_A_BATCH, MOST_GUESSES, guess
+from user_node.split import speculation
+from user_node.split.speculation import ALONE, IN_A_BATCH, MOST_GUESSES
 
 TURNS = ["Say it again: one, two, three, one, two, three.", "And again.", "Once more."]
+
+
+def guess(tokens, least_chance):
+    return speculation.guess("".join(map(chr, tokens)), least_chance)
 
 
 def requests(log):

@@ -150,8 +150,9 @@ class ConversationLedger:
 
     def add_message(self, role: str, marked: Marked, outgoing: Outgoing, tokens: list[Placed]) -> None:
         if self._ledger:
-            entry = MessageEntry(turn=self._next.turn, role=role, real=marked.text, sent=outgoing.text, tokens=tokens)
-            entry.swaps, entry.marked = list(outgoing.swaps), list(marked.secret)
+            entry = MessageEntry(turn=self._next.turn, role=role, real=marked.text, sent=outgoing.text, tokens=[])
+            # What is assigned is not validated, which would copy every token.
+            entry.tokens, entry.swaps, entry.marked = tokens, list(outgoing.swaps), list(marked.secret)
             self._ledger.add_message(self._id, entry)
 
     def expect(self, start: int, tokens: list[int]) -> None:
@@ -159,7 +160,8 @@ class ConversationLedger:
         self._next = RequestRow(self._next.turn, b"", start, tokens)
 
     def row(self, digest: bytes) -> RequestRow:
-        return self._next._replace(digest=digest)
+        turn, _, start, tokens = self._next
+        return RequestRow(turn, digest, start, tokens)
 
     def add_request(self, row: RequestRow) -> None:
         """This must be called before the request leaves, and again each time that it is sent again."""

@@ -1,8 +1,8 @@
 """One conversation's calls to the provider. Each request gets its row in the ledger here, just before it leaves."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -12,18 +12,16 @@ from torch import Tensor
 from splitveil.errors import BadInput, Fault
 from splitveil.progress import Progress, silent
 from splitveil.v1 import provider_pb2 as wire
-from splitveil.wire.codec import chain, continues, end_of, pack, pieces, reassembled, unpack_as
+from splitveil.wire.codec import chain, pack, pieces, reassembled, unpack_as
+from splitveil.wire.steps import continues, end_of
 from splitveil.wire.transport import calling
 from user_node.records.ledger import ConversationLedger, RequestRow
-from user_node.remote.batcher import DecodeStep, Unencoded
+from user_node.remote.batcher import DecodeStep, Run, Steps
 from user_node.remote.connection import next_reply
 from user_node.remote.provider import Provider
 from user_node.remote.resend import resend_after
 
 CLOSE_SECONDS = 2
-
-Steps = Generator[tuple[wire.ConverseRequest, Unencoded], list[int], None]
-"""Yields a reply's next steps, whose states are yet to be made, and is sent the token that follows each state."""
 
 
 class Link:
@@ -49,10 +47,12 @@ class Link:
         """All states but the first are guesses. Gives the token that follows each state."""
         return self._stream_for(first_layer, None).check_guesses(start, states, sampling, self._taken())
 
-    def with_others(self, steps: Steps) -> None:
-        """Runs as many of the steps as can share batches with other replies, which may be none."""
-        if self._stream:
-            self._stream.with_others(steps)
+    def with_others(self, steps: Steps) -> Iterator[bool]:
+        """Runs as many of the steps as can share batches with other replies, which may be none.
+
+        The batcher goes on while the caller works. Each item says that more steps may have been answered.
+        """
+        return self._stream.with_others(steps) if self._stream else iter(())
 
     @contextmanager
     def replying(self) -> Iterator[None]:
@@ -62,7 +62,7 @@ class Link:
         finally:
             self.provider.replying.discard(self)
             if self._stream:
-                self.provider.batcher.leave(self._stream.handle)
+                self._stream.leave()
 
     def next_token(self, first_layer: int, states: Tensor, sampling: wire.Sampling) -> int:
         """Asks for the token that follows states [positions, width], by a call that names no conversation."""
@@ -95,6 +95,7 @@ class ConverseStream:
         self._ledger = ledger or ConversationLedger()
         self._sent: list[tuple[bytes, RequestRow]] = []
         self._closed, self._end = False, 0
+        self._run: Run | None = None
         self.handle = 0  # It names the conversation in a Decode call. A provider that gives none takes no such calls.
         self._open()
 
@@ -109,47 +110,55 @@ class ConverseStream:
     def check_guesses(self, start: int, states: Tensor, sampling: wire.Sampling, taken: int) -> list[int]:
         request = wire.ConverseRequest(start=start, sampling=sampling, guesses=len(states) - 1, taken=taken)
         request.states.CopyFrom(pack(states))
-        return self._picks(request, self._send(request))
+        return self._picks(request.guesses, self._send(request))
 
-    def with_others(self, steps: Steps) -> None:
-        if self._has_company():
-            self._run_with_others(self._next_of(steps, None, None))
+    def with_others(self, steps: Steps) -> Iterator[bool]:
+        if not self._has_company() or (step := next(steps, None)) is None:
+            return
+        while True:
+            run = self._run = Run(self.handle, self._ledger, self._keep, steps, step)
+            self._remote.batcher.start(run)
+            while run.wait():
+                yield True
+            if not run.unanswered:
+                return
+            if not run.advance(self._picks(run.step.size - 1, self._resuming(self._after_no_reply))):
+                return
+            step = run.step
 
-    def _next_of(self, steps: Steps, last: wire.ConverseRequest | None, reply: Any) -> DecodeStep | None:
-        try:
-            request, unencoded = steps.send(self._picks(last, reply)) if last else next(steps)
-        except StopIteration:
-            return None
-        then = partial(self._next_of, steps, request)
-        return DecodeStep(self.handle, request, unencoded, self._ledger, self._keep, then)
+    def leave(self) -> None:
+        """Ends the reply, once the step that the batcher may have under way is over."""
+        if run := self._run:
+            run.left, self._run = True, None
+            run.held.acquire(timeout=CLOSE_SECONDS)
+        self._remote.batcher.leave(self.handle)
 
-    def _picks(self, request: wire.ConverseRequest, reply: wire.ConverseReply) -> list[int]:
+    def _picks(self, guesses: int, reply: wire.ConverseReply) -> list[int]:
         with self._remote.distrusted():
             later = list(reply.after_guesses)
-            if len(later) != request.guesses or max(later, default=0) >= self._remote.model_info.vocabulary:
+            if len(later) != guesses or max(later, default=0) >= self._remote.model_info.vocabulary:
                 raise BadInput("it does not hold a token of this model for each guess")
             return [self._remote.token_in(reply), *later]
 
     def _has_company(self) -> bool:
-        return bool(self.handle) and len(self._remote.replying) > 1
+        return len(self._remote.replying) > 1 and bool(self.handle) and self._remote.model_info.takes_batches
 
     def _send(self, request: wire.ConverseRequest) -> wire.ConverseReply:
         if not self._sent:
             request.route.CopyFrom(self._route)
         self._remote.check_fits(request.ByteSize())
-        if continues(request, self._end) and self._has_company():
-            replies: list[wire.ConverseReply] = []
-            self._run_with_others(DecodeStep(self.handle, request, None, self._ledger, self._keep, replies.append))
-            if replies:
-                return replies[0]
+        if self._has_company() and self._fits_a_batch(request):
+            picks: list[int] = []
+            deque(self.with_others(_one_step(request, picks)))
+            if picks:
+                return wire.ConverseReply(token=picks[0], after_guesses=picks[1:])
         self._ledger.add_request(self._keep(request))
         for piece in pieces(request):
             self._outbox.put(piece)
         return self._resuming(self._next_reply)
 
-    def _run_with_others(self, step: DecodeStep | None) -> None:
-        while step and (step := self._remote.batcher.run(step)) and step.kept:
-            step = step.then(self._resuming(self._after_no_reply))
+    def _fits_a_batch(self, request: wire.ConverseRequest) -> bool:
+        return continues(request, self._end) and request.states.shape[1:] == [self._remote.model_info.width]
 
     def _keep(self, request: wire.ConverseRequest) -> RequestRow:
         body = request.SerializeToString()
@@ -205,3 +214,7 @@ class ConverseStream:
         for _ in self._sent[1:]:
             self._next_reply()
         return self._next_reply()
+
+
+def _one_step(request: wire.ConverseRequest, picks: list[int]) -> Steps:
+    picks += yield DecodeStep(request.start, 1 + request.guesses, request.taken, request.sampling, request.states)

@@ -28,7 +28,7 @@ class Provider(Connection):
     def __init__(self, address: str, identity: Identity, find_dealer: FindDealer | None = None) -> None:
         super().__init__(address, identity, find_dealer)
         self.replying: set[object] = set()  # the links whose reply is under way
-        self.batcher = Batcher(self.stub, self.model_info.width)
+        self.batcher = Batcher(self)
 
     def close(self) -> None:
         self.batcher.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from copy import copy
-from itertools import islice
+from itertools import count, islice, pairwise
 
 from tokenizers.decoders import DecodeStream
 
@@ -45,7 +45,8 @@ class SplitBackend:
         if self._key:
             self._entry.key, self._entry.recipe = self._key.id, self._key.config
         self._recorded = 0  # how many of the conversation's messages the ledger has
-        self._prompt, self._options, self._placed = Prompt([]), ReplyOptions(None), list[Placed]()
+        self._prompt, self._options = Prompt([]), ReplyOptions(None)
+        self._tokens, self._edges = list[int](), [0]  # of the reply, and where each token's text begins and ends
         self._constraint: Constraint | None = None
 
     def close(self) -> None:
@@ -62,9 +63,9 @@ class SplitBackend:
             raise BadInput(f"a message of {size} characters is past {self._limit_name}")
         slack = 1.25 * self._limit  # A text step may shorten the text a little.
         if sum(len(each.marked.text.encode(errors="replace")) for each in messages) > slack:  # A token is some bytes.
-            count = sum(len(self._client_model.chat.encode(each.marked.text)) for each in messages)
-            if count > slack:
-                self._check_length(count)
+            length = sum(len(self._client_model.chat.encode(each.marked.text)) for each in messages)
+            if length > slack:
+                self._check_length(length)
 
     def open_turn(self, history: Sequence[SentMessage], turn: int, options: ReplyOptions) -> None:
         """Nothing is sent yet, so it may refuse with `BadInput`."""
@@ -74,7 +75,7 @@ class SplitBackend:
         self._constraint = None if options.schema is None else Constraint(options.schema, self._client_model)
         self._check_length(self._protocol.length(prompt))
         self._protocol.open_turn(prompt)
-        self._prompt, self._options, self._placed = prompt, options, []
+        self._prompt, self._options, self._tokens, self._edges = prompt, options, [], [0]
         self._ledger.open_turn(self._entry, turn)
         for number, (role, marked, outgoing, generated) in enumerate(history[self._recorded :], self._recorded):
             placed = placed_in(rendering, number)
@@ -85,24 +86,25 @@ class SplitBackend:
         self._recorded = len(history) + 1  # `close_turn` adds the reply.
 
     def reply(self, outcome: ReplyInfo) -> Generator[str, None, None]:
-        chat, protocol, placed = self._client_model.chat, self._protocol, self._placed
+        chat, protocol, tokens, edges = self._client_model.chat, self._protocol, self._tokens, self._edges
         left = self._limit - protocol.length(self._prompt) + 1
         room, start = min(self._options.max_tokens or left, left), len(self._prompt.tokens)
-        decoder, size = DecodeStream(skip_special_tokens=True), 0
+        decoder = DecodeStream(skip_special_tokens=True)
         watch, looped, pieces = LoopWatch(left), False, list[str]()
         outcome.prompt_tokens, outcome.reply_tokens, protocol.reply_end = start, 0, start + room
         protocol.may_run_ahead = not self._options.stop
         for token in islice(self._generate(), room):
             pieces.append(piece := decoder.step(chat.backend, token) or "")
-            placed.append(Placed(protocol.place(start + len(placed)), token, size, size + len(piece)))
-            size, outcome.reply_tokens = size + len(piece), len(placed)
+            tokens.append(token)
+            edges.append(edges[-1] + len(piece))
+            outcome.reply_tokens += 1
             if not protocol.ready:  # Tokens that came together are one piece, since each piece may cost a message.
                 yield "".join(pieces)
                 pieces.clear()
             if looped := watch.loops_with(token):
                 break
-        yield "".join(pieces) + chat.decode([each.token for each in placed], skip_special=True)[size:]
-        outcome.finish = "length" if looped or len(placed) == room else "stop"
+        yield "".join(pieces) + chat.decode(tokens, skip_special=True)[edges[-1] :]
+        outcome.finish = "length" if looped or len(tokens) == room else "stop"
         if looped:
             outcome.warnings.append(LOOPED)
         elif outcome.finish == "length" and room != self._options.max_tokens:
@@ -112,8 +114,11 @@ class SplitBackend:
         """Takes as much of the model's words as is kept, and gives what later turns send for this reply."""
         outgoing, size = Outgoing(sent), len(sent)
         # A stop string's tokens are no part of the reply.
-        kept = (each for each in self._placed if each.start < size or each.end <= size)
-        placed = [Placed(position, token, start, min(end, size)) for position, token, start, end in kept]
+        placed = [
+            Placed(self._protocol.place(index), token, start, min(end, size))
+            for index, token, (start, end) in zip(count(len(self._prompt.tokens)), self._tokens, pairwise(self._edges))
+            if start < size or end <= size
+        ]
         if not self._protocol.feeds_back:
             outgoing, place = withheld(restored), self._protocol.place(len(self._prompt.tokens))
             placed = [Placed(place, self._client_model.chat.encode(MASK)[-1], 0, len(MASK))]
@@ -146,10 +151,10 @@ class SplitBackend:
             return length, f"the {length} tokens that the key was trained for ({further} trains it for more)"
         return room, f"the model's context of {context} positions"
 
-    def _check_length(self, count: int) -> None:
-        if count > self._limit:
+    def _check_length(self, length: int) -> None:
+        if length > self._limit:
             raise TooLong(
-                f"the conversation would have {count} tokens, past {self._limit_name}; this turn was not sent"
+                f"the conversation would have {length} tokens, past {self._limit_name}; this turn was not sent"
             )
 
 

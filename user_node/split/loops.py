@@ -16,6 +16,8 @@ class LoopWatch:
 
     def loops_with(self, token: int) -> bool:
         self._text = text = self._text + chr(token)
+        if len(text) < self._least:
+            return False
         # In any loop, so many of the latest tokens also came one period earlier.
         tail, end = text[-(self._least * (COPIES - 1) // COPIES) :], len(text) - 1
         while (at := text.rfind(tail, 0, end)) >= 0:

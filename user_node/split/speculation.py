@@ -4,18 +4,16 @@ A guess is copied from the conversation as it was sent, so it holds nothing that
 The reply is the same as without guesses, because a guess counts only where it is the model's own pick.
 """
 
-import time
 from collections import deque
+from collections.abc import Iterator
 from itertools import cycle, islice, takewhile
 
 from torch import Tensor
 
 from splitveil.model.engine import Route
-from splitveil.v1.provider_pb2 import ConverseRequest
-from splitveil.wire.codec import DTYPES
+from splitveil.wire.codec import dtype_name
 from user_node.protocol import ProtocolContext
-from user_node.remote.batcher import Encoding, Unencoded
-from user_node.remote.link import Steps
+from user_node.remote.batcher import DecodeStep, Steps, Unencoded
 from user_node.split.inference import SplitInference
 
 MOST_GUESSES = 11
@@ -24,13 +22,15 @@ LONGEST_MATCH = 64
 # little. In a batch it waits for the arithmetic, and a wrong guess takes another conversation's time.
 ALONE, IN_A_BATCH = 0.12, 0.7
 BATCH_FROM = 3  # conversations
-# Waking a thread costs more than its token. Among so many replies, the batcher goes on for so long without doing so.
-AHEAD_FROM, AHEAD_SECONDS = 8, 0.1
+AHEAD_FROM = 8  # Among so many replies, the batcher takes a reply's next step without waiting for its reader.
 
 
-def guess(tokens: list[int], least_chance: float) -> list[int]:
-    """Finds the longest earlier copy of the latest tokens, and gives what followed it for as long as that is likely."""
-    text, matched, following = "".join(map(chr, tokens)), 0, 0
+def guess(text: str, least_chance: float) -> list[int]:
+    """Finds the longest earlier copy of the latest tokens, and gives what followed it for as long as that is likely.
+
+    `text` has a character for each token, since searching a string is quick.
+    """
+    matched, following = 0, 0
     while matched < min(LONGEST_MATCH, len(text)) and (at := text.rfind(text[-matched - 1 :], 0, -1)) >= 0:
         matched += 1
         following = at + matched
@@ -38,7 +38,7 @@ def guess(tokens: list[int], least_chance: float) -> list[int]:
     # The longer that a copy has gone on, the likelier it is to go on.
     while count < MOST_GUESSES and (chance := chance * (matched + count) / (matched + count + 2)) >= least_chance:
         count += 1
-    return list(islice(cycle(tokens[following:]), count))
+    return list(map(ord, islice(cycle(text[following:]), count))) if count else []
 
 
 class SpeculativeInference(SplitInference):
@@ -48,18 +48,20 @@ class SpeculativeInference(SplitInference):
         super().__init__(context)
         self._checked: list[tuple[int, int]] = []  # each guess that is yet to be used, with the pick that follows it
         self.ready: deque[int] = deque()
-        stack, wire = self._client_model.stack, context.settings.wire
-        route = Route(stack, 0, self.encoder.layer)
-        self._encoding = Encoding(self._client_model.engine, route, DTYPES[wire] if wire else stack.dtype)
-        self._stop_tokens = set(self._client_model.model_info.stop_tokens)
+        self._batched: Iterator[bool] = iter(())  # Until it ends, the batcher's thread is taking this reply's steps.
+        self._text = ""
+        model_info = self._client_model.model_info
+        self._stop_tokens, self._most_guesses = set(model_info.stop_tokens), model_info.max_guesses
+        self._most_positions = model_info.limits.cache_positions or model_info.context
 
     def step(self, tokens: list[int]) -> int | Tensor:
         if len(tokens) == len(self._prompt.tokens):
-            self._checked, self.ready = [], deque()
+            deque(self._batched)  # The last reply may have left a step unanswered.
+            self._checked, self.ready, self._text = [], deque(), ""
             return super().step(tokens)
-        if not self.ready and not self._take_guess(tokens):
-            self._link.with_others(self._steps(tokens))
-        if not self.ready:
+        if not self._wait_for_batcher() and not self._take_guess(tokens):
+            self._batched = self._link.with_others(self._steps(tokens))
+        if not self._wait_for_batcher():
             if not (guesses := self._guesses(tokens)):
                 return super().step(tokens)
             states = self._on_the_wire([*tokens, *guesses], start := len(tokens) - 1)
@@ -67,20 +69,28 @@ class SpeculativeInference(SplitInference):
             self._take_picks(tokens, guesses, picks)
         return self.ready.popleft()
 
+    def _wait_for_batcher(self) -> bool:
+        """Says whether a token is ready."""
+        while not self.ready and next(self._batched, False):
+            pass
+        return bool(self.ready)
+
     def _steps(self, tokens: list[int]) -> Steps:
         """The plain model's layers are the same for every conversation, so the batcher runs them for all at once."""
-        link, sampling = self._link, self.context.sampling
-        is_crowded = len(link.provider.replying) >= AHEAD_FROM
-        until = time.monotonic() + AHEAD_SECONDS if self.may_run_ahead and is_crowded else 0
+        link, sampling, stack = self._link, self.context.sampling, self._client_model.stack
+        dtype = self.context.settings.wire or dtype_name(stack.dtype)
+        encoding = self._client_model.engine, Route(stack, 0, self.encoder.layer), dtype
         while self._still_valid(start := len(tokens) - 1, tokens):
             link.ledger.expect(start, fresh := [tokens[-1], *(guesses := self._guesses(tokens))])
-            request = ConverseRequest(start=start, sampling=sampling, guesses=len(guesses), taken=link.taken_guesses)
-            picks = yield request, Unencoded(self._encoding, self.encoder.rewound(start), fresh)
+            states = Unencoded(*encoding, self.encoder.rewound(start), fresh)
+            picks = yield DecodeStep(start, len(fresh), link.taken_guesses, sampling, states)
             link.taken_guesses = 0
             self._take_picks(tokens, guesses, picks)
-            while True:
-                tokens = [*tokens, self.ready[-1]]
-                if tokens[-1] in self._stop_tokens or len(tokens) >= self.reply_end or time.monotonic() > until:
+            if not self.may_run_ahead or len(link.provider.replying) < AHEAD_FROM:
+                return
+            for pick in picks:
+                tokens = [*tokens, pick]
+                if pick in self._stop_tokens or len(tokens) >= self.reply_end:
                     return
                 if not self._take_guess(tokens):
                     break
@@ -100,11 +110,10 @@ class SpeculativeInference(SplitInference):
         return True
 
     def _guesses(self, tokens: list[int]) -> list[int]:
-        model_info, busy = self._client_model.model_info, len(self._link.provider.replying) >= BATCH_FROM
-        end = min(self.reply_end - 1, model_info.limits.cache_positions or self.reply_end)
-        if (room := min(end - len(tokens), model_info.max_guesses)) <= 0:
+        if (room := min(self.reply_end - 1, self._most_positions, len(tokens) + self._most_guesses) - len(tokens)) <= 0:
             return []
-        guesses = guess(tokens, IN_A_BATCH if busy else ALONE)[:room]
-        if self._client_model.stack.switch_between(self._sent, len(tokens) + len(guesses)):
+        self._text += "".join(map(chr, tokens[len(self._text) :]))
+        guesses = guess(self._text, IN_A_BATCH if len(self._link.provider.replying) >= BATCH_FROM else ALONE)[:room]
+        if not guesses or self._client_model.stack.switch_between(self._sent, len(tokens) + len(guesses)):
             return []
         return list(takewhile(lambda token: token not in self._stop_tokens, guesses))

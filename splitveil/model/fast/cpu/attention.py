@@ -4,6 +4,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from splitveil.compiling import compiled
 from splitveil.model.fast.cpu.products import Floats
 from splitveil.model.fast.cpu.tiles import Tile
 from splitveil.model.fast.cpu.vectors import LANES, exp, full, load, maximum, prefetch, store
@@ -15,13 +16,19 @@ KEYS_AT_ONCE = 64  # Their values stay in the nearest cache while each column of
 _set, _add = Tile(ROWS, 1).compiled(), Tile(ROWS, 1, adds=True).compiled()
 
 
+@compiled
 def query_blocks(starts: NDArray[np.int64], group: int) -> NDArray[np.int64]:
     """Cuts the queries that share a key head, `group` for each row, into blocks within one conversation.
 
     Gives the first query of each block, and then the number of queries.
     """
-    edges = group * np.flatnonzero(np.diff(starts, prepend=-1, append=-1))
-    return np.array([*(at for i in range(len(edges) - 1) for at in range(edges[i], edges[i + 1], LANES)), edges[-1]])
+    blocks, first = [], 0
+    for row in range(1, len(starts) + 1):
+        if row == len(starts) or starts[row] != starts[first]:
+            blocks.extend(list(range(group * first, group * row, LANES)))
+            first = row
+    blocks.append(group * len(starts))
+    return np.array(blocks)
 
 
 @numba.njit(parallel=True)
