@@ -24,7 +24,7 @@ from splitveil.wire.steps import FAILED
 from splitveil.wire.transport import OverLimit
 from user_node.backend import ReplyOptions, SentMessage
 from user_node.messages.marks import Marked
-from user_node.remote import batcher
+from user_node.remote import batcher, decoding
 from user_node.remote.link import ConverseStream
 from user_node.remote.provider import Provider
 from user_node.split import speculation
@@ -80,7 +80,7 @@ def test_conversations_at_once_share_calls_and_get_their_own_replies_and_their_o
 @pytest.fixture
 def crowded(client, monkeypatch):
     """Each reply goes through the batcher, which runs ahead to its end."""
-    monkeypatch.setattr(batcher, "WAKE_SECONDS", 1000)
+    monkeypatch.setattr(decoding, "WAKE_SECONDS", 1000)
 
     def crowd():
         client.remote.replying |= set(range(speculation.AHEAD_FROM))
@@ -121,7 +121,7 @@ def test_requests_in_mixed_dtypes_are_the_same_however_often_readers_are_woken(
     choices = [{"temperature": heat, "wire": dtype} for heat in (0, 1) for dtype in (None, "bfloat16", "float16")]
     alone, sent = [joined(talk(client, **each)) for each in choices], requests(log)
     crowded()
-    monkeypatch.setattr(batcher, "WAKE_SECONDS", wake_seconds)
+    monkeypatch.setattr(decoding, "WAKE_SECONDS", wake_seconds)
     with ThreadPoolExecutor(len(choices)) as threads:
         assert list(threads.map(lambda each: joined(talk(client, **each)), choices)) == alone
     assert sorted(requests(log)[len(sent) :]) == sorted(sent)
@@ -129,24 +129,50 @@ def test_requests_in_mixed_dtypes_are_the_same_however_often_readers_are_woken(
 
 def test_a_reader_gets_its_text_while_the_provider_has_the_next_step(client, crowded, monkeypatch):
     crowded()
-    monkeypatch.setattr(batcher, "WAKE_SECONDS", 0)
-    decode, read, waits = client.remote.stub.Decode, threading.Event(), []
+    monkeypatch.setattr(decoding, "WAKE_SECONDS", 0)
+    decode, read = client.remote.stub.Decode, []
 
-    def held_from_the_second(request):
-        waits.append(not waits or read.wait(30))
+    def held_until_the_last_token_is_read(request):
+        deadline = time.monotonic() + 20
+        while len(chat.backend._tokens) <= len(read) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        time.sleep(0.05)  # The reader comes back for more, so the batcher goes on.
+        read.append(len(chat.backend._tokens))
         return decode(request)
 
-    client.remote.stub.Decode = held_from_the_second
+    client.remote.stub.Decode = held_until_the_last_token_is_read
     with client.conversation(scheme="plain", max_new_tokens=6, temperature=1, seed=1) as chat:
-        for _ in chat.stream("Hello"):
-            if len(chat.backend._tokens) > 1:
-                read.set()
-    assert len(waits) > 1 and all(waits)
+        chat.say("Hello")
+    assert read == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("scheme", ["plain", "noise"])
+def test_two_halves_overlap_and_send_what_each_conversation_would_alone(client, log, crowded, monkeypatch, scheme):
+    def say(seed):
+        with client.conversation(scheme=scheme, max_new_tokens=30, temperature=1, seed=seed) as chat:
+            return [chat.say(turn).reply for turn in ("Hello", "Go on.")]
+
+    def noted(request):
+        call = future(request)
+        overlapped.append(bool(last) and not last.pop().done())
+        last.append(call)
+        return call
+
+    monkeypatch.setattr(speculation, "IN_A_BATCH", speculation.ALONE)
+    alone, sent = list(map(say, range(8))), requests(log)
+    future, last, overlapped = client.remote.stub.Decode.future, [], []
+    crowded()
+    monkeypatch.setattr(client.remote.stub.Decode, "future", noted)
+    monkeypatch.setattr(batcher, "OVERLAP_SHARE", 0)
+    monkeypatch.setattr(batcher, "OVERLAP_FROM", 2)
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(say, range(8))) == alone
+    assert any(overlapped) and sorted(requests(log)[len(sent) :]) == sorted(sent)
 
 
 def test_the_batcher_stops_if_a_reader_stays_away(client, crowded, monkeypatch):
     crowded()
-    monkeypatch.setattr(batcher, "WAKE_SECONDS", 0.05)
+    monkeypatch.setattr(decoding, "WAKE_SECONDS", 0.05)
     decode, calls = client.remote.stub.Decode, []
     client.remote.stub.Decode = lambda request: calls.append(time.sleep(0.005)) or decode(request)
     with client.conversation(scheme="plain", max_new_tokens=90, temperature=1, seed=1) as chat:
@@ -165,7 +191,7 @@ def test_a_reply_that_loops_is_cut_at_the_same_token_and_the_conversation_goes_o
     counted = iter(range(1000))
     alone = talk(client, temperature=1)
     crowded()
-    monkeypatch.setattr(batcher, "WAKE_SECONDS", 0.005)
+    monkeypatch.setattr(decoding, "WAKE_SECONDS", 0.005)
     assert joined(talk(client, temperature=1)) == joined(alone)
     for recorded, call in zip(client._ledger, log.calls(CallKind.CONVERSATION), strict=True):
         assert [*recorded.digests[0], *recorded.digests[1]] == list(digests_of(log, call))

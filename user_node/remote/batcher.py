@@ -1,15 +1,12 @@
 """The decode steps of several conversations are encoded in one pass, recorded in one write and sent as one tensor."""
 
-from __future__ import annotations
-
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, pairwise
-from queue import SimpleQueue
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import grpc
 import torch
@@ -18,77 +15,20 @@ from splitveil.batching import Arrivals
 from splitveil.errors import BadInput
 from splitveil.model.engine import Engine, Route
 from splitveil.model.fast.runner import Step
-from splitveil.model.kv_cache import KVCache
 from splitveil.v1 import provider_pb2 as wire
 from splitveil.wire.codec import CHUNK_BYTES, DTYPES, pack
-from splitveil.wire.steps import joined, steps_in
+from splitveil.wire.steps import FAILED, joined, steps_in
 from user_node.remote.connection import Connection
+from user_node.remote.decoding import Run, Unencoded
 
-if TYPE_CHECKING:
-    from user_node.records.ledger import ConversationLedger, RequestRow
-
-WAKE_SECONDS = 0.1  # Waking a reader costs more than a token does, so it gets its tokens only this often.
-
-
-class Unencoded(NamedTuple):
-    """Holds tokens, and what makes the states that are sent of them."""
-
-    engine: Engine
-    route: Route
-    dtype: str
-    kv_cache: KVCache
-    tokens: list[int]
+# Where the batcher's own work is this share of a step, so many conversations go in two halves, and it prepares one
+# while the provider has the other. Where the model takes the time, halves would only have its weights read twice.
+OVERLAP_SHARE, OVERLAP_FROM = 0.2, 32
 
 
-class DecodeStep(NamedTuple):
-    start: int
-    size: int  # one, and the guesses
-    taken: int
-    sampling: wire.Sampling
-    states: wire.Tensor | Unencoded
-
-
-Steps = Generator[DecodeStep, list[int], None]
-"""Yields a reply's next steps, and is sent the token that follows each state."""
-
-
-@dataclass(eq=False)
-class Run:
-    """The batcher takes one conversation's steps for as long as its reader keeps coming back for the tokens."""
-
-    conversation: int
-    ledger: ConversationLedger
-    keep: Callable[[wire.ConverseRequest], RequestRow]  # It is called once a request is sure to be sent.
-    steps: Steps
-    step: DecodeStep
-    unanswered: bool = False  # The step was sent.
-    error: Exception | None = None
-    reading: bool = False  # The reader has not come back since it was woken.
-    left: bool = False
-    due: float = field(default_factory=lambda: time.monotonic() + WAKE_SECONDS)
-    wakes: SimpleQueue[bool] = field(default_factory=SimpleQueue)  # The last is False.
-    held: threading.Lock = field(default_factory=threading.Lock)  # by the batcher
-
-    def wait(self) -> bool:
-        """Waits for more tokens, and says whether the run goes on."""
-        self.reading = False
-        if not (more := self.wakes.get()) and self.error:
-            raise self.error
-        return more
-
-    def advance(self, picks: list[int]) -> bool:
-        """Takes the reply to the step, and says whether another follows."""
-        self.unanswered = False
-        try:
-            self.step = self.steps.send(picks)
-        except StopIteration:
-            return False
-        return not self.left
-
-    def end(self, error: Exception | None = None) -> None:
-        self.error = error
-        self.held.release()
-        self.wakes.put(False)
+class _Call(NamedTuple):
+    runs: Sequence[Run] = ()
+    reply: Callable[[], wire.DecodeReply] = wire.DecodeReply
 
 
 class Batcher:
@@ -107,71 +47,79 @@ class Batcher:
             run.end()
 
     def _serve(self) -> None:
-        later: list[Run] = []
-        while runs := self._arrivals.take(later):
-            batch, later = self._divided(runs)
-            later += self._answer(batch)
-            del runs, batch  # An idle batcher must not keep a conversation alive.
+        later, away, share = list[Run](), _Call(), 0.0
+        while runs := self._arrivals.take([*away.runs, *later]):
+            began, worked = time.perf_counter(), time.thread_time()
+            overlaps = len(runs) >= OVERLAP_FROM and share >= OVERLAP_SHARE
+            batch, later = self._divided(runs[len(away.runs) :], -(-len(runs) // 2) if overlaps else len(runs))
+            calls = [away, self._send(batch, overlaps)]
+            away = calls.pop() if overlaps else _Call()
+            later += [run for call in calls if call.runs for run in self._receive(call)]
+            share += ((time.thread_time() - worked) / (time.perf_counter() - began) - share) / 5
+            del runs, batch, calls  # An idle batcher must not keep a conversation alive.
 
-    def _divided(self, runs: list[Run]) -> tuple[list[Run], list[Run]]:
-        """Gives the runs whose states fit in one tensor with the first one's, and the rest."""
-        (first, *others), later = runs, []
-        batch, dtype, room = [first], first.step.states.dtype, self._most_rows - first.step.size
-        for run in others:
-            if run.step.states.dtype == dtype and (room := room - run.step.size) >= 0:
+    def _divided(self, runs: list[Run], most: int) -> tuple[list[Run], list[Run]]:
+        """Gives the first run and those whose states fit in one tensor with its own, and then the rest."""
+        batch, later, room = list[Run](), list[Run](), self._most_rows
+        dtype = runs and runs[0].step.states.dtype
+        for run in runs:
+            if not batch or (len(batch) < most and run.step.size <= room and run.step.states.dtype == dtype):
                 batch.append(run)
+                room -= run.step.size
             else:
                 later.append(run)
         return batch, later
 
-    def _answer(self, batch: list[Run]) -> list[Run]:
-        """Gives the runs that go on."""
+    def _send(self, batch: list[Run], at_once: bool) -> _Call:
+        """Unless it is to leave `at_once`, the call is made when its reply is asked for, which is cheaper."""
         batch, states = _encoded(batch)
+        if not batch:
+            return _Call()
         try:
-            replies = self._send(batch, joined(states)) if batch else []
+            request, decode = _recorded(batch, joined(states)), self._remote.stub.Decode
+            call = _Call(batch, decode.future(request).result if at_once else partial(decode, request))
         except Exception as error:  # It belongs to the readers, and the batcher goes on.
-            for run in batch:
-                run.end(error)
-            return []
-        self._arrivals.ran(batch)
-        now = time.monotonic()
-        return [run for run, picks in zip(batch, replies, strict=True) if _goes_on(run, picks, now)]
-
-    def _send(self, batch: list[Run], states: wire.Tensor) -> list[list[int]]:
-        """Gives each step's picks, or none if it got no reply."""
-        starts, sizes, taken, samplings, _ = zip(*(run.step for run in batch), strict=True)
-        names, guesses = [run.conversation for run in batch], [size - 1 for size in sizes]
-        columns = wire.DecodeBatch(
-            conversations=names, starts=starts, guesses=guesses, taken=taken, samplings=samplings, states=states
-        )
-        rows = [(run.ledger, run.keep(step)) for run, step in zip(batch, steps_in(columns), strict=True)]
-        batch[0].ledger.add_together(rows)
+            _fail(batch, error)
+            return _Call()
         # The readers are woken only now, so that they work while the provider does.
         now = time.monotonic()
         for run in batch:
-            run.unanswered = True
-            if run.due <= now and not run.reading:
-                run.due, run.reading = now + WAKE_SECONDS, True
-                run.wakes.put(True)
+            run.sent(now)
+        return call
+
+    def _receive(self, call: _Call) -> list[Run]:
+        """Gives the runs that go on."""
+        edges = list(accumulate((run.step.size for run in call.runs), initial=0))
         try:
-            tokens = list(self._remote.stub.Decode(wire.DecodeRequest(batch=columns)).tokens)
+            tokens = list(call.reply().tokens)
+            with self._remote.distrusted():
+                if len(tokens) != edges[-1] or max(tokens) >= self._remote.model_info.vocabulary:
+                    raise BadInput("it does not hold a token of this model for each state")
         except grpc.RpcError:
-            return [[] for _ in batch]
-        with self._remote.distrusted():
-            if len(tokens) != sum(sizes) or max(tokens) >= self._remote.model_info.vocabulary:
-                raise BadInput("it does not hold a token of this model for each state")
-        parts = (tokens[first:end] for first, end in pairwise(accumulate(sizes, initial=0)))
-        return [picks if min(picks) >= 0 else [] for picks in parts]
+            tokens = [FAILED] * edges[-1]
+        except Exception as error:
+            _fail(call.runs, error)
+            return []
+        self._arrivals.ran(call.runs)
+        now, spans = time.monotonic(), zip(call.runs, pairwise(edges), strict=True)
+        return [run for run, (first, end) in spans if run.goes_on(tokens[first:end], now)]
 
 
-def _goes_on(run: Run, picks: list[int], now: float) -> bool:
-    try:
-        if picks and run.advance(picks) and not (run.reading and run.due <= now):
-            return True
-        run.end()
-    except Exception as error:
+def _fail(runs: Sequence[Run], error: Exception) -> None:
+    for run in runs:
         run.end(error)
-    return False
+
+
+def _recorded(batch: list[Run], states: wire.Tensor) -> wire.DecodeRequest:
+    """Makes the request, and writes each of its steps to the ledger."""
+    starts, sizes, taken, samplings, _ = zip(*(run.step for run in batch), strict=True)
+    names, guesses = [run.conversation for run in batch], [size - 1 for size in sizes]
+    columns = wire.DecodeBatch(
+        conversations=names, starts=starts, guesses=guesses, taken=taken, samplings=samplings, states=states
+    )
+    rows = [(run.ledger, run.keep(step)) for run, step in zip(batch, steps_in(columns), strict=True)]
+    batch[0].ledger.add_together(rows)
+    return wire.DecodeRequest(batch=columns)
 
 
 def _encoded(batch: list[Run]) -> tuple[list[Run], list[wire.Tensor]]:

@@ -16,8 +16,8 @@ from splitveil.wire.codec import chain, pack, pieces, reassembled, unpack_as
 from splitveil.wire.steps import continues, end_of
 from splitveil.wire.transport import calling
 from user_node.records.ledger import ConversationLedger, RequestRow
-from user_node.remote.batcher import DecodeStep, Run, Steps
 from user_node.remote.connection import next_reply
+from user_node.remote.decoding import DecodeStep, Run, Steps
 from user_node.remote.provider import Provider
 from user_node.remote.resend import resend_after
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from splitveil.model.engine import Route
 from splitveil.wire.codec import dtype_name
 from user_node.protocol import ProtocolContext
-from user_node.remote.batcher import DecodeStep, Steps, Unencoded
+from user_node.remote.decoding import DecodeStep, Steps, Unencoded
 from user_node.split.inference import SplitInference
 
 MOST_GUESSES = 11
