@@ -9,7 +9,7 @@ from splitveil.errors import BadInput
 from splitveil.model.kv_cache import KVCache
 from splitveil.wire.transport import OverLimit
 
-GRAIN = 128
+GRAIN, SPARE_SLOTS = 128, 17
 
 
 @dataclass
@@ -23,8 +23,8 @@ class Pool:
     def __init__(self, layers: int, heads: int, head_width: int, like: torch.Tensor, slots: int) -> None:
         """`heads` counts those of keys and of values. On a CPU, pages take memory only once they are written."""
         self.slots = slots
-        # The last slot takes what a padded batch's spare rows write.
-        self.cache = like.new_empty(layers, heads, self.slots + 1, head_width)
+        # The next slot takes what a padded batch's spare rows write, and a vector may reach past a narrow head.
+        self.cache = like.new_empty(layers, heads, self.slots + SPARE_SLOTS, head_width)
         self._extents: WeakKeyDictionary[KVCache, Extent] = WeakKeyDictionary()
 
     def start(self, kv_cache: KVCache) -> int:

@@ -11,9 +11,9 @@ from splitveil.model.fast.cpu.vectors import LANES, exp, full, load, maximum, pr
 
 ROWS = 8  # Eight sums at once keep both of a core's multipliers busy.
 LINE, KEYS_AHEAD = 16, 16  # The processor cannot foresee what a tile reads, so it is told, a line of floats at a time.
-KEYS_AT_ONCE = 64  # Their values stay in the nearest cache while each column of them is read.
+QUERIES, COLUMNS = 6, 2 * LANES  # of the outputs, at a time
 
-_set, _add = Tile(ROWS, 1).compiled(), Tile(ROWS, 1, adds=True).compiled()
+_scores, _outputs = Tile(ROWS, 1).compiled(), Tile(QUERIES, 2).compiled()
 
 
 @compiled
@@ -57,13 +57,13 @@ def _block(
     positions: NDArray[np.int64],
     result: Floats,
 ) -> None:
-    """Each lane holds one query."""
+    """For the scores each lane holds a query, and for the outputs a column, since a decode step has few queries."""
     key_heads, slots, width = len(cache) // 2, cache.shape[1], cache.shape[2]
     group, scores = result.shape[1] // (key_heads * width), width * LANES
     length, scale = positions[(end - 1) // group] + 1, np.float32(width**-0.5)
     keys = (head * slots + starts[first // group]) * width
     values = keys + key_heads * slots * width
-    scratch = np.empty((width + length, LANES), np.float32)  # the queries, or later the outputs, and then the scores
+    scratch = np.empty((width + length + 1 + 2 * QUERIES, LANES), np.float32)  # queries, scores, totals and outputs
 
     for at in range(width):
         store(scratch, at * LANES, full(0))
@@ -76,7 +76,7 @@ def _block(
             prefetch(cache, keys + KEYS_AHEAD * width + at)
             prefetch(cache, values + at)
         own = scratch, scores + key * LANES, LANES
-        _set((cache, keys + key * width, width, 1), (scratch, 0), own, min(ROWS, length - key), width)
+        _scores((cache, keys + key * width, width, 1), (scratch, 0, LANES), own, min(ROWS, length - key), width)
     for query in range(first, end):
         for key in range(positions[query // group] + 1, length):
             scratch[width + key, query - first] = -np.inf
@@ -89,16 +89,18 @@ def _block(
         store(scratch, scores + key * LANES, weight)
         total = total + weight
 
-    for at in range(width):
-        store(scratch, at * LANES, full(0))
-    for key in range(0, length, KEYS_AT_ONCE):
-        count, weights = min(KEYS_AT_ONCE, length - key), (scratch, scores + key * LANES)
-        for at in range(0, width, ROWS):
-            columns = cache, values + key * width + at, 1, width
-            _add(columns, weights, (scratch, at * LANES, LANES), min(ROWS, width - at), count)
-    for at in range(width):
-        store(scratch, at * LANES, load(scratch, at * LANES) / total)
-    for query in range(first, end):
-        row, column = query // group, (head * group + query % group) * width
-        for at in range(width):
-            result[row, column + at] = scratch[at, query - first]
+    store(scratch, scores + length * LANES, total)
+
+    sums = width + length + 1
+    for lane in range(0, end - first, QUERIES):
+        count = min(QUERIES, end - first - lane)
+        for at in range(0, width, COLUMNS):
+            # Lanes past a head's width read the next slots, which the pool always has, and their sums are dropped.
+            weights, columns = (scratch, scores + lane, 1, LANES), (cache, values + at, width)
+            _outputs(weights, columns, (scratch, sums * LANES, COLUMNS), count, length)
+            for own in range(count):
+                query, divisor = first + lane + own, scratch[width + length, lane + own]
+                outputs = result[query // group, (head * group + query % group) * width + at :]
+                found = scratch[sums + 2 * own :].reshape(-1)
+                for column in range(min(COLUMNS, width - at)):
+                    outputs[column] = found[column] / divisor

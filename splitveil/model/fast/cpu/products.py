@@ -16,6 +16,7 @@ Floats = NDArray[np.float32]
 PANEL = 2 * LANES  # outputs
 ROWS = 6  # Their twelve sums, two weights and one input fill AVX2's sixteen registers.
 CACHED_INPUTS = 48 << 10  # So many inputs stay in a core's own cache while the weights pass by.
+PREFETCH_WORDS = 512
 BLOCK_WORDS, LINE_BYTES = 32 << 20, 64  # Pages take memory only once they are written.
 
 
@@ -63,21 +64,21 @@ def unpack(packed: Packed) -> Tensor:
     return weight
 
 
-_narrow, _wide = Tile(ROWS, 2, narrow=True).compiled(), Tile(ROWS, 2).compiled()
+_narrow, _wide = (Tile(ROWS, 2, narrow, PREFETCH_WORDS).compiled() for narrow in (True, False))
 
 
 @numba.njit()
 def _panel(inputs: Floats, first: int, end: int, panels: NDArray[np.int32], panel: int, result: Floats) -> None:
     (_, depth, words), width = panels.shape, result.shape[1]
-    w, row = (panels, panel * depth * words), first
+    w, row = panel * depth * words, first
     while row < end:
         # Very few rows leave the multipliers waiting, so the last two tiles share what is left.
         count = (end - row + 1) // 2 if ROWS < end - row < 2 * ROWS else min(end - row, ROWS)
         x, y = (inputs, row * depth, depth, 1), (result, row * width + panel * PANEL, width)
         if words == LANES:
-            _narrow(x, w, y, count, depth)
+            _narrow(x, (panels, w, LANES), y, count, depth)
         else:
-            _wide(x, w, y, count, depth)
+            _wide(x, (panels, w, PANEL), y, count, depth)
         row += count
 
 

@@ -18,17 +18,15 @@ from splitveil.model.fast.cpu.vectors import (
     store_to,
 )
 
-PREFETCH_WORDS = 512
-
 
 class Tile(NamedTuple):
     most_rows: int
     vectors: int  # in each w[step]
     narrow: bool = False  # Each w[step] is two vectors of bfloat16, in the low and high halves of 32-bit words.
-    adds: bool = False  # The sums go on from what y holds.
+    ahead: int = 0  # how many words past w[step] to fetch from memory
 
     def compiled(self) -> Any:
-        """Gives `product((x, start, row stride, step stride), (w, start), (y, start, row stride), rows, steps)`.
+        """Gives `product((x, start, row stride, step stride), (w, start, stride), (y, start, stride), rows, steps)`.
 
         It sets y[row] to the sum over the steps of x[row, step] * w[step]. Arrays are counted as if they were flat.
         """
@@ -52,18 +50,17 @@ class Tile(NamedTuple):
         def moved(pointer: Any, stride: Any, count: int) -> Any:
             return builder.gep(pointer, [builder.mul(stride, stride.type(count))])
 
-        (x, x_row, x_step, w, y, y_row), lanes = operands, steps.type(LANES)
+        (x, x_row, x_step, w, w_step, y, y_row), lanes = operands, steps.type(LANES)
         places = [moved(moved(y, y_row, row), lanes, at) for row in range(rows) for at in range(self.vectors)]
-        starts = [load_from(builder, each) if self.adds else FLOATS(None) for each in places]
-        sums = [cgutils.alloca_once_value(builder, each) for each in starts]
+        sums = [cgutils.alloca_once_value(builder, FLOATS(None)) for _ in places]
         with cgutils.for_range(builder, steps) as loop:
-            w_here = moved(w, loop.index, LANES if self.narrow else LANES * self.vectors)
+            w_here = builder.gep(w, [builder.mul(loop.index, w_step)])
             if self.narrow:
                 factors = _widened(builder, load_from(builder, w_here, WORDS))
             else:
                 factors = [load_from(builder, moved(w_here, lanes, at)) for at in range(self.vectors)]
-            if self.vectors > 1:  # These are a layer's weights, which come from memory.
-                prefetch_from(builder, builder.gep(w_here, [lanes.type(PREFETCH_WORDS)]))
+            if self.ahead:
+                prefetch_from(builder, builder.gep(w_here, [lanes.type(self.ahead)]))
             x_here = builder.gep(x, [builder.mul(loop.index, x_step)])
             for row in range(rows):
                 value = spread(builder, builder.load(moved(x_here, x_row, row)))
