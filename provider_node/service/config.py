@@ -1,23 +1,20 @@
 """A provider's config says what it is willing to give away, and how much of it one client may use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
-from splitveil.errors import BadInput, explain
+from splitveil.errors import BadInput
 from splitveil.sealed.wire import FindDealer
+from splitveil.wire.limits import ClientLimits
 from splitveil.wire.transport import MAX_CALLS
 
 WITHHOLDABLE = ("gradients", "logprobs", "states")
 DEFAULT_CACHE_MIB = 4096
 
 
-class Limits(BaseModel):
-    """These apply to each client separately."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Limits(ClientLimits):
     conversations: int = Field(default=256, ge=1, le=MAX_CALLS // 4)  # open at once
     sealed: int = Field(default=16, ge=1, le=MAX_CALLS // 4)  # of those; each takes far more memory than its cache
     cache_mib: int | None = Field(default=None, ge=1)  # None is the provider's whole cache
@@ -29,13 +26,6 @@ class Limits(BaseModel):
     def calls(self) -> int:
         """More calls than conversations may be open, so that a client with all of those open can still train."""
         return self.conversations + 256
-
-    @classmethod
-    def parse(cls, given: Mapping[str, str]) -> "Limits":
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            raise BadInput(f"--limit {explain(error)}; the limits are {', '.join(cls.model_fields)}") from None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from enum import StrEnum
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import ArrayLike, NDArray
 
 from splitveil.compiling import compiled
@@ -38,15 +39,21 @@ def signed(words: Words, bits: int) -> Words:
     return (words << (64 - bits)) >> (64 - bits)
 
 
+@register_jitable
 def rounded(words: Words, low: int) -> Words:
-    return (words + (1 << (low - 1))) >> low if low else words
+    return (words + ((1 << low) >> 1)) >> low
+
+
+@register_jitable
+def _over(words: Words, low: int) -> Words:
+    return words >> low if low >= 0 else words << -low
 
 
 @compiled
 def _rounded_plus(shares: Words, low: int, sign: int, pads: Words) -> Words:
-    half, sums = (1 << low) >> 1, np.empty_like(shares)
+    sums = np.empty_like(shares)
     for i in range(len(shares)):
-        sums[i] = pads[i] + sign * ((shares[i] + half) >> low)
+        sums[i] = pads[i] + sign * rounded(shares[i], low)
     return sums
 
 
@@ -56,7 +63,7 @@ def _shifted(words: Words, start: int, stop: int, step: int) -> Words:
     rows = np.empty((len(lows), len(words)), np.int64)
     for row, low in enumerate(lows):
         for i in range(len(words)):
-            rows[row, i] = words[i] >> max(low, 0) << max(-low, 0)
+            rows[row, i] = _over(words[i], low)
     return rows
 
 
@@ -97,7 +104,7 @@ class Masked:
     def window(self, low: int, bits: int) -> "Masked":
         """The value over 2^low, modulo 2^bits. It is rounded down or up, as the mask falls."""
         assert low + bits <= self.bits
-        return Masked(self.part >> low if low >= 0 else self.part << -low, bits)
+        return Masked(_over(self.part, low), bits)
 
 
 class Party:

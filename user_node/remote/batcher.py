@@ -130,7 +130,7 @@ def _encoded(batch: list[Run]) -> tuple[list[Run], list[wire.Tensor]]:
         if not isinstance(states := run.step.states, Unencoded):
             runs.append(run)
             parts.append(states)
-        elif not states.kv_cache.closed:
+        elif not (run.left or states.kv_cache.closed):
             alike.setdefault(states[:3], {})[run] = states
     for (engine, route, dtype), group in alike.items():
         steps = [Step(each.kv_cache, len(each.tokens)) for each in group.values()]

@@ -98,9 +98,9 @@ def _block(
             # Lanes past a head's width read the next slots, which the pool always has, and their sums are dropped.
             weights, columns = (scratch, scores + lane, 1, LANES), (cache, values + at, width)
             _outputs(weights, columns, (scratch, sums * LANES, COLUMNS), count, length)
-            for own in range(count):
-                query, divisor = first + lane + own, scratch[width + length, lane + own]
+            for row in range(count):
+                query, divisor = first + lane + row, scratch[width + length, lane + row]
                 outputs = result[query // group, (head * group + query % group) * width + at :]
-                found = scratch[sums + 2 * own :].reshape(-1)
+                found = scratch[sums + 2 * row :].reshape(-1)
                 for column in range(min(COLUMNS, width - at)):
                     outputs[column] = found[column] / divisor
