@@ -63,7 +63,7 @@ def _shifted(words: Words, start: int, stop: int, step: int) -> Words:
     rows = np.empty((len(lows), len(words)), np.int64)
     for row, low in enumerate(lows):
         for i in range(len(words)):
-            rows[row, i] = _over(words[i], low)
+            rows[row, i] = _over(words[i], int(low))
     return rows
 
 
