@@ -12,7 +12,7 @@ from user_node.endpoint.errors import unsupported, validated
 from user_node.endpoint.exchange import Exchange
 from user_node.endpoint.idle import Idle
 from user_node.endpoint.split_calls import check_template, forced_call
-from user_node.endpoint.split_history import Layout, fold_calls
+from user_node.endpoint.split_history import Layout
 from user_node.endpoint.split_reply import SplitReply
 from user_node.endpoint.split_request import SplitRequest
 from user_node.endpoint.texts import Texts
@@ -22,7 +22,6 @@ from user_node.rng import KeyedRandom
 from user_node.settings import ConversationSettings, is_sealed
 from user_node.split.constraint import NO_LOGITS
 from user_node.split.conversation import SplitConversation
-from user_node.split.prompt import withheld
 from user_node.standin.request import Request
 from user_node.standin.scope.vault import Vault
 from user_node.standin.step import StandIns
@@ -34,6 +33,8 @@ MOST_IDLE, IDLE_SECONDS = 16, 300
 class Completions:
     def __init__(self, client: Client, scheme: str, vault: Vault) -> None:
         self._client, self._scheme = client, client.scheme(scheme)
+        # A finisher writes in sight of the real text, so a reply that a client sent back could tell of a secret.
+        assert not self._scheme.finisher
         self._vault = vault
         self._idle = Idle(MOST_IDLE, IDLE_SECONDS)
         client.when_full(self._idle.make_room)
@@ -77,9 +78,7 @@ class Completions:
             exchange.note_hidden(hidden or history)
             pairs = zip(sent.get("tools", ()), body.get("tools", ()), strict=True)
             names = {one["function"]["name"]: real["function"]["name"] for one, real in pairs}
-            # A finisher's reply goes back as a mask, and never as the model wrote it.
-            remembers, in_parallel = not self._scheme.finisher, request.parallel_tool_calls
-            reply = SplitReply(conversation, step, names, exchange.warn, in_parallel=in_parallel, remembers=remembers)
+            reply = SplitReply(conversation, step, names, exchange.warn, in_parallel=request.parallel_tool_calls)
             head: Json = {"id": f"chatcmpl-{secrets.token_hex(12)}", "object": "chat.completion.chunk"}
             head |= {"created": int(time.time()), "model": self._client.models()[0]}
             exchange.streams, calls = request.stream, list[Json]()
@@ -107,7 +106,7 @@ class Completions:
 
     def _checked(self, request: SplitRequest) -> Json:
         body, scheme = request.with_text(), self._scheme
-        if (request.must_call() or "response_format" in body) and not (scheme.finisher or scheme.protocol):
+        if (request.must_call() or "response_format" in body) and not scheme.protocol:
             raise unsupported(
                 "tool_choice" if request.must_call() else "response_format", f" under {scheme.name}: {NO_LOGITS}"
             )
@@ -118,8 +117,6 @@ class Completions:
                 field = "role" if message["role"] == "tool" else "tool_calls"
                 check_template(self._client.client_model.chat, f"messages.{number}.{field}")
                 break
-        if scheme.finisher:
-            fold_calls(body)
         return body
 
     def _goes_on_to(
@@ -132,9 +129,8 @@ class Completions:
         for earlier, message, again in zip(
             conversation.history, messages, hidden or conversation.history, strict=False
         ):
-            is_kept_here = earlier.role == "assistant" and self._scheme.finisher
             is_marked_alike = earlier.generated or earlier.marked == message.marked
-            if not is_kept_here and not (earlier.outgoing.text == again.outgoing.text and is_marked_alike):
+            if not (earlier.outgoing.text == again.outgoing.text and is_marked_alike):
                 return False
         return conversation.settings.model_dump() == settings.model_dump()
 
@@ -148,17 +144,7 @@ class Completions:
             added = [SentMessage(*each, sent) for each, sent in zip(messages[count:], outgoing, strict=True)]
         else:
             added = list(hidden[count:])
-        # A finisher writes its replies in sight of the real text, so one that comes back may tell of a secret.
-        masks = self._scheme.finisher is not None
-        return [
-            *conversation.history,
-            *(
-                SentMessage(each.role, each.marked, withheld(each.marked.text))
-                if masks and each.role == "assistant"
-                else each
-                for each in added
-            ),
-        ]
+        return [*conversation.history, *added]
 
 
 def _chosen(settings: ConversationSettings, request: SplitRequest, name: str) -> ConversationSettings:

@@ -8,7 +8,6 @@ from typing import Any
 from splitveil.model.chat import CALL, DEFINITION, ToolUse
 from user_node.backend import OUTSIDE_HISTORY, MarkedMessage, SentMessage
 from user_node.endpoint.texts import Texts
-from user_node.messages.json_text import to_json
 from user_node.messages.marks import Marked
 from user_node.text import Outgoing
 from user_node.upstream.events import Json
@@ -57,13 +56,6 @@ class Layout:
         body = self._texts.filled(texts)[0]
         fields = {at: own for index, at in self._starts.items() if (own := _fields(body["messages"][index]))}
         return body, ToolUse(body.get("tools"), fields) if fields or "tools" in body else None
-
-
-def fold_calls(body: Json) -> None:
-    """Makes each call a part of its message's text, so that a mask for that message covers the call too."""
-    for message in body["messages"]:
-        calls = [to_json(_parsed(call["function"])) for call in message["tool_calls"]]
-        message |= {"content": "\n".join(filter(None, [message["content"], *calls])), "tool_calls": []}
 
 
 def _fields(message: Json) -> Json:

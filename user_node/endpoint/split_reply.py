@@ -22,14 +22,12 @@ class SplitReply:
         warn: Callable[[Sequence[str]], None],
         *,
         in_parallel: bool,
-        remembers: bool,
     ) -> None:
-        """Without a `step`, the conversation's own text step restores. If it `remembers`, the vault keeps the reply.
+        """Without a `step`, the conversation's own text step restores. With one, the vault keeps the reply.
 
         `tools` has the real name behind each one that was sent.
         """
         self._conversation, self._step, self._warn = conversation, step, warn
-        self._keeper = step if remembers else None
         self._new_restorer: Callable[[], Restorer] = (step or conversation.text_step).restorer
         self._tools, self._most_calls = tools, None if in_parallel else 1
         self.shown, self.finish, self.usage = "", "stop", Json()
@@ -43,7 +41,7 @@ class SplitReply:
                 for piece in pieces:
                     restored += piece
                     yield self._up_to(self.shown + before_calls.feed(piece))
-            text, calls = split_calls(self._conversation.written, self._tools)
+            text, calls = split_calls(self._conversation.turns[-1].sent_reply, self._tools)
         finally:
             # A reply that was cut short is remembered too, for a client that keeps the part that it got.
             if len(self._conversation.turns) > turns and not calls:
@@ -61,8 +59,8 @@ class SplitReply:
             yield self._up_to(restored)
 
     def _keep(self, restorer: Restorer, shown: str) -> None:
-        if self._keeper:
-            self._keeper.keep_reply(restorer, shown)
+        if self._step:
+            self._step.keep_reply(restorer, shown)
 
     def _up_to(self, text: str) -> Json:
         piece = text[len(self.shown) :]
@@ -72,8 +70,8 @@ class SplitReply:
     def _call(self, index: int, call: ToolCall) -> Json:
         restorer = self._step.arguments_restorer() if self._step else self._new_restorer()
         function = {"name": self._tools[call.name], "arguments": self._whole(restorer, call.arguments)}
-        if self._keeper:
-            self._keeper.history.keep_call(function["arguments"])
+        if self._step:
+            self._step.history.keep_call(function["arguments"])
         return {"index": index, "id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
 
     def _whole(self, restorer: Restorer, written: str) -> str:

@@ -12,9 +12,7 @@ from splitveil.errors import BadInput, Fault, first_line
 from splitveil.model.chat import ChatFormat
 from user_node.remote.client_model import ClientModel
 
-NO_LOGITS = (
-    "the provider picks each token, so this node cannot constrain it; use a scheme with a finisher, or an upstream"
-)
+NO_LOGITS = "the provider picks each token, so this node cannot constrain it; an upstream can, and so may sealed"
 # With spaces left free, a small model can write nothing else.
 _LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 

@@ -21,7 +21,6 @@ class SplitConversation(Conversation):
         # History stays as it was sent. Hiding it afresh would show the provider which of its words were secrets.
         self.history: tuple[SentMessage, ...] = ()
         self.text_step, self.backend, self._transcript = text_step, backend, transcript
-        self.written = ""  # The model's own words in its last reply, which a turn lacks if a finisher withholds them.
 
     def close(self) -> None:
         super().close()
@@ -61,7 +60,6 @@ class SplitConversation(Conversation):
                         break
         finally:
             last = text.finish()
-            self.written = text.sent
             self._ended = outcome.finish == "interrupted"
             if not self._ended and text.stopped:
                 outcome.finish = "stop"
