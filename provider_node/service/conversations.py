@@ -117,13 +117,11 @@ class Conversations:
         return dict(pair for own in batch for pair in self._answer_the_sound({own: batch[own]}).items())
 
     def _answer(self, batch: Taken, rows: wire.Tensor) -> Replies:
-        route, hooked = next(iter(batch)).route, self._hooks.on("token")
+        route, answered = next(iter(batch)).route, Replies()
         replies = self._decoder.answer(route, list(batch.values()), [own.lease for own in batch], rows)
-        answered = dict(zip(batch, replies, strict=True))
-        for own, request in batch.items():
+        for (own, request), reply in zip(batch.items(), replies, strict=True):
             own.end = end_of(request)
-            if hooked:
-                answered[own] = self._hooks.apply("token", own.caller.name, route.enter, request, answered[own])
+            answered[own] = self._hooks.apply("token", own.caller.name, route.enter, request, reply)
         return answered
 
 

@@ -71,7 +71,7 @@ class ModelSlice:
 
         States and keys that were made on one side of it are then of no use on the other.
         """
-        crossed = self._switches and [at for at in self._switches if (cached > at) != (length > at)]
+        crossed = [at for at in self._switches if (cached > at) != (length > at)]
         return max(crossed) if crossed else None
 
     def encode(self, tokens: Tensor, end_layer: int, kv_cache: KVCache | None = None) -> Tensor:

@@ -12,14 +12,12 @@ import grpc
 import torch
 
 from splitveil.batching import Arrivals
-from splitveil.errors import BadInput
-from splitveil.model.engine import Engine, Route
 from splitveil.model.fast.runner import Step
 from splitveil.v1 import provider_pb2 as wire
 from splitveil.wire.codec import CHUNK_BYTES, DTYPES, pack
 from splitveil.wire.steps import FAILED, joined, steps_in
 from user_node.remote.connection import Connection
-from user_node.remote.decoding import Run, Unencoded
+from user_node.remote.decoding import Encoding, Run, Unencoded
 
 # Where the batcher's own work is this share of a step, so many conversations go in two halves, and it prepares one
 # while the provider has the other. Where the model takes the time, halves would only have its weights read twice.
@@ -93,8 +91,7 @@ class Batcher:
         try:
             tokens = list(call.reply().tokens)
             with self._remote.distrusted():
-                if len(tokens) != edges[-1] or max(tokens) >= self._remote.model_info.vocabulary:
-                    raise BadInput("it does not hold a token of this model for each state")
+                self._remote.check_picks(tokens, edges[-1])
         except grpc.RpcError:
             tokens = [FAILED] * edges[-1]
         except Exception as error:
@@ -124,14 +121,14 @@ def _recorded(batch: list[Run], states: wire.Tensor) -> wire.DecodeRequest:
 
 def _encoded(batch: list[Run]) -> tuple[list[Run], list[wire.Tensor]]:
     """Gives the runs that now have states, in the states' order. The others end, and get their own errors alone."""
-    alike: dict[tuple[Engine, Route, str], dict[Run, Unencoded]] = {}
+    alike: dict[Encoding, dict[Run, Unencoded]] = {}
     runs, parts = [], []
     for run in batch:
         if not isinstance(states := run.step.states, Unencoded):
             runs.append(run)
             parts.append(states)
         elif not (run.left or states.kv_cache.closed):
-            alike.setdefault(states[:3], {})[run] = states
+            alike.setdefault(states.encoding, {})[run] = states
     for (engine, route, dtype), group in alike.items():
         steps = [Step(each.kv_cache, len(each.tokens)) for each in group.values()]
         with suppress(Exception):

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -71,6 +71,10 @@ class Connection:
         if not reply.HasField("token") or reply.token >= self.model_info.vocabulary:
             raise BadInput("it holds no token of this model")
         return reply.token
+
+    def check_picks(self, picks: Sequence[int], states: int) -> None:
+        if len(picks) != states or max(picks) >= self.model_info.vocabulary:
+            raise BadInput("it does not hold a token of this model for each state")
 
     def check_fits(self, size: int) -> None:
         """The provider enforces this too, but only after the states have left."""

@@ -19,14 +19,22 @@ if TYPE_CHECKING:
 WAKE_SECONDS = 0.1  # Waking a reader costs more than a token does, so it gets its tokens only this often.
 
 
-class Unencoded(NamedTuple):
-    """Holds tokens, and what makes the states that are sent of them."""
+class Encoding(NamedTuple):
+    """Says how tokens become the states that are sent."""
 
     engine: Engine
     route: Route
     dtype: str
+
+
+class Unencoded(NamedTuple):
+    encoding: Encoding
     kv_cache: KVCache
     tokens: list[int]
+
+    @property
+    def dtype(self) -> str:
+        return self.encoding.dtype
 
 
 class DecodeStep(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 from torch import Tensor
 
-from splitveil.errors import BadInput, Fault
+from splitveil.errors import Fault
 from splitveil.progress import Progress, silent
 from splitveil.v1 import provider_pb2 as wire
 from splitveil.wire.codec import chain, pack, pieces, reassembled, unpack_as
@@ -110,7 +110,7 @@ class ConverseStream:
     def check_guesses(self, start: int, states: Tensor, sampling: wire.Sampling, taken: int) -> list[int]:
         request = wire.ConverseRequest(start=start, sampling=sampling, guesses=len(states) - 1, taken=taken)
         request.states.CopyFrom(pack(states))
-        return self._picks(request.guesses, self._send(request))
+        return self._picks(len(states), self._send(request))
 
     def with_others(self, steps: Steps) -> Iterator[bool]:
         if not self._has_company() or (step := next(steps, None)) is None:
@@ -122,7 +122,7 @@ class ConverseStream:
                 yield True
             if not run.unanswered:
                 return
-            if not run.advance(self._picks(run.step.size - 1, self._resuming(self._after_no_reply))):
+            if not run.advance(self._picks(run.step.size, self._resuming(self._after_no_reply))):
                 return
             step = run.step
 
@@ -133,12 +133,11 @@ class ConverseStream:
             run.held.acquire(timeout=CLOSE_SECONDS)
         self._remote.batcher.leave(self.handle)
 
-    def _picks(self, guesses: int, reply: wire.ConverseReply) -> list[int]:
+    def _picks(self, states: int, reply: wire.ConverseReply) -> list[int]:
         with self._remote.distrusted():
-            later = list(reply.after_guesses)
-            if len(later) != guesses or max(later, default=0) >= self._remote.model_info.vocabulary:
-                raise BadInput("it does not hold a token of this model for each guess")
-            return [self._remote.token_in(reply), *later]
+            picks = [self._remote.token_in(reply), *reply.after_guesses]
+            self._remote.check_picks(picks, states)
+        return picks
 
     def _has_company(self) -> bool:
         return len(self._remote.replying) > 1 and bool(self.handle) and self._remote.model_info.takes_batches

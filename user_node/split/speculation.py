@@ -13,7 +13,7 @@ from torch import Tensor
 from splitveil.model.engine import Route
 from splitveil.wire.codec import dtype_name
 from user_node.protocol import ProtocolContext
-from user_node.remote.decoding import DecodeStep, Steps, Unencoded
+from user_node.remote.decoding import DecodeStep, Encoding, Steps, Unencoded
 from user_node.split.inference import SplitInference
 
 MOST_GUESSES = 11
@@ -50,7 +50,9 @@ class SpeculativeInference(SplitInference):
         self.ready: deque[int] = deque()
         self._batched: Iterator[bool] = iter(())  # Until it ends, the batcher's thread is taking this reply's steps.
         self._text = ""
-        model_info = self._client_model.model_info
+        model_info, stack = self._client_model.model_info, self._client_model.stack
+        dtype = context.settings.wire or dtype_name(stack.dtype)
+        self._encoding = Encoding(self._client_model.engine, Route(stack, 0, self.encoder.layer), dtype)
         self._stop_tokens, self._most_guesses = set(model_info.stop_tokens), model_info.max_guesses
         self._most_positions = model_info.limits.cache_positions or model_info.context
 
@@ -77,12 +79,10 @@ class SpeculativeInference(SplitInference):
 
     def _steps(self, tokens: list[int]) -> Steps:
         """The plain model's layers are the same for every conversation, so the batcher runs them for all at once."""
-        link, sampling, stack = self._link, self.context.sampling, self._client_model.stack
-        dtype = self.context.settings.wire or dtype_name(stack.dtype)
-        encoding = self._client_model.engine, Route(stack, 0, self.encoder.layer), dtype
+        link, sampling = self._link, self.context.sampling
         while self._still_valid(start := len(tokens) - 1, tokens):
             link.ledger.expect(start, fresh := [tokens[-1], *(guesses := self._guesses(tokens))])
-            states = Unencoded(*encoding, self.encoder.rewound(start), fresh)
+            states = Unencoded(self._encoding, self.encoder.rewound(start), fresh)
             picks = yield DecodeStep(start, len(fresh), link.taken_guesses, sampling, states)
             link.taken_guesses = 0
             self._take_picks(tokens, guesses, picks)

@@ -9,7 +9,9 @@ from splitveil.errors import BadInput
 from splitveil.model.kv_cache import KVCache
 from splitveil.wire.transport import OverLimit
 
-GRAIN, SPARE_SLOTS = 128, 17
+GRAIN = 128
+# The first takes what a padded batch's spare rows write. With the rest, 32 floats can be read at any head's last slot.
+SPARE_SLOTS = 17
 
 
 @dataclass
@@ -23,7 +25,6 @@ class Pool:
     def __init__(self, layers: int, heads: int, head_width: int, like: torch.Tensor, slots: int) -> None:
         """`heads` counts those of keys and of values. On a CPU, pages take memory only once they are written."""
         self.slots = slots
-        # The next slot takes what a padded batch's spare rows write, and a vector may reach past a narrow head.
         self.cache = like.new_empty(layers, heads, self.slots + SPARE_SLOTS, head_width)
         self._extents: WeakKeyDictionary[KVCache, Extent] = WeakKeyDictionary()
 
